@@ -1,0 +1,1 @@
+"""Plans, task graphs, solvers and their execution."""

@@ -1,0 +1,128 @@
+"""Running a graph on threads or on the active cluster, with results handed over in order.
+
+The fixed order makes sums repeatable to the bit, and makes "the first i steps" a checkpoint.
+"""
+
+from __future__ import annotations
+
+from dask.base import get_scheduler
+from dask.optimization import cull
+from dask.system import CPU_COUNT
+from dask.task_spec import Task, TaskRef
+import dask.config
+import dask.threaded
+import psutil
+from dask.base import get_scheduler
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from streampca.engine import blas
+from streampca.engine.planner import DEFAULT_MEMORY, Budget
+from streampca.engine.progress import tracking
+from streampca.errors import ClusterError
+
+
+@dataclass(frozen=True)
+class Work:
+    """A graph, and the keys whose results the caller wants, in order."""
+
+    graph: dict[Any, Any]
+    keys: list[Any]
+    label: str
+    size: float
+    """Bytes that the whole work reads."""
+    threads: int
+    paths: tuple[str, ...] = ()
+    """Files that workers must see."""
+
+
+def active_client() -> Any:
+    client = getattr(get_scheduler(), "__self__", None)
+    return client if hasattr(client, "scheduler_info") else None
+
+
+@cache
+def _machine() -> tuple[int, int]:
+    return psutil.virtual_memory().total, CPU_COUNT
+
+
+def budget(memory: int | None, local: bool = False) -> Budget:
+    """The memory and threads of this process or, unless `local`, of the smallest worker."""
+    total, cores = _machine()
+    if not local and (client := active_client()) is not None:
+        from streampca.engine.cluster import worker_resources
+
+        limit, threads = worker_resources(client)
+        memory = memory or limit or DEFAULT_MEMORY
+        return Budget(memory, memory if limit else max(memory, total // 2), threads, shared=True)
+    threads = dask.config.get("num_workers", None) or cores
+    return Budget(memory or DEFAULT_MEMORY, memory or max(total // 2, DEFAULT_MEMORY), threads)
+
+
+@contextmanager
+def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads that have all stopped on leaving, so that none writes after a failure."""
+    pool = ThreadPoolExecutor(threads, "streampca", blas.run_alone if threads == 1 else None)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def each(
+    function: Callable[[Any], Any],
+    items: list[Any],
+    consume: Callable[[Any], None],
+    label: str,
+    size: float,
+    threads: int,
+) -> None:
+    """Like `execute`, for data in this process's memory, where a graph would only cost time."""
+    if len(items) == 1:
+        return consume(function(items[0]))
+    with _pool(threads) as pool, tracking(label, len(items), size) as advance:
+        for result in pool.map(lambda item: blas.single_threaded(function, item), items):
+            consume(result)
+            advance()
+
+
+def execute(work: Work, consume: Callable[[Any], None], done: int = 0) -> None:
+    """Compute the keys after the first `done`, and give each result to `consume`, in order."""
+    if not (keys := work.keys[done:]):
+        return
+    graph = cull(work.graph, keys)[0] if done else dict(work.graph)
+    with tracking(work.label, len(work.keys), work.size, done) as advance:
+
+        def deliver(result: Any, _before: None = None) -> None:
+            consume(result)
+            advance()
+
+        get = get_scheduler()
+        if get not in (None, dask.threaded.get):
+            for result in _elsewhere(get, graph, keys, work.paths):
+                deliver(result)
+            return
+        before: tuple[Any, ...] = ()
+        for number, key in enumerate(keys):
+            name = ("deliver", number)
+            graph[name] = Task(name, deliver, TaskRef(key), *before)
+            before = (TaskRef(name),)
+        with _pool(min(work.threads, len(graph))) as pool:
+            dask.threaded.get(graph, name, pool=pool)
+
+
+def _elsewhere(
+    get: Any, graph: dict[Any, Any], keys: list[Any], paths: tuple[str, ...]
+) -> Iterable[Any]:
+    if (client := active_client()) is None:
+        return get(graph, keys)  # type: ignore[no-any-return]
+    from streampca.engine.cluster import check_workers, results_in_order
+
+    if client.status != "running":
+        raise ClusterError("The active dask client has lost its scheduler. Connect a new one.")
+    check_workers(client, paths)
+    return results_in_order(client, graph, keys)

@@ -1,0 +1,202 @@
+"""Passes that reduce tiles to something small: one task reads and folds a run of blocks."""
+
+from __future__ import annotations
+
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
+import dask.array as da
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, Protocol
+
+from streampca.engine import blas
+from streampca.engine.execution import Work, each, execute
+from streampca.engine.matrix import Matrix, Tile
+from streampca.engine.planner import Plan
+from streampca.engine.source import fresh_identity
+from streampca.kernels.buffers import Array
+from streampca.kernels.summarise import Recipe, extremes, placed, single_is_enough, summarise
+from streampca.kernels.sums import Sums, empty, merge
+
+Step = Callable[[Iterable[Tile]], Any]
+MOST_RESULTS = 512
+"""More partial results than this are merged on the workers first."""
+
+
+class Journal(Protocol):
+    """Where a job keeps what it has finished."""
+
+    def load(self, name: str) -> dict[str, Array] | None: ...
+
+    def save(self, name: str, arrays: dict[str, Any]) -> None: ...
+
+
+@dataclass
+class Throttle:
+    """Runs an action as often as it can while it takes under 2% of the time."""
+
+    due: float = 0.0
+
+    def __call__(self, action: Callable[[], None]) -> None:
+        if (began := time.monotonic()) >= self.due:
+            action()
+            self.due = began + 50 * (time.monotonic() - began)
+
+
+def segments(matrix: Matrix, length: int) -> list[tuple[int, range]]:
+    """The tasks of a pass, each a panel and a run of blocks."""
+    blocks = range(len(matrix.rows))
+    runs = [blocks[start : start + length] for start in blocks[::length]]
+    return [(panel, run) for panel in range(len(matrix.panels)) for run in runs]
+
+
+def _repaired(step: Step, repair: Callable[[Tile], Tile], tiles: Iterable[Tile]) -> Any:
+    return step(map(repair, tiles))
+
+
+def _steps(matrix: Matrix, step_for: Callable[[Any], Step]) -> Iterator[Step]:
+    for panel in range(len(matrix.panels)):
+        step = step_for(columns := matrix.columns(panel))
+        yield step if matrix.repair is None else partial(_repaired, step, matrix.repair(columns))
+
+
+def _fold_reads(step: Step, matrix: Matrix, panel: int, blocks: range) -> Any:
+    return step(matrix.read(block, panel) for block in blocks)
+
+
+def _fold_blocks(step: Step, *tiles: Any) -> Any:
+    return step(frame.assemble(blocks, extras) for frame, blocks, extras in tiles)
+
+
+def _size(matrix: Matrix) -> float:
+    return matrix.geometry.n * matrix.geometry.m * matrix.geometry.itemsize
+
+
+def graph(
+    matrix: Matrix, plan: Plan, step_for: Callable[[Any], Step], label: str, length: int
+) -> Work:
+    """One task per segment. `step_for` gives the step for a panel's columns."""
+    token = fresh_identity()
+    tasks: dict[Any, Any] = {}
+    for panel, step in enumerate(_steps(matrix, step_for)):
+        tasks[f"step-{token}", panel] = DataNode((f"step-{token}", panel), step)
+    if matrix.in_graph:
+        tasks |= materialised([*matrix.lazy_variables, *matrix.lazy_extras.values()])
+    else:
+        tasks[f"matrix-{token}"] = DataNode(f"matrix-{token}", replace(matrix, repair=None))
+    keys = []
+    for number, (panel, blocks) in enumerate(segments(matrix, length)):
+        key, step_key = (f"fold-{token}", number), TaskRef((f"step-{token}", panel))
+        if matrix.in_graph:
+            tiles = (List(matrix.frame(b, panel), *matrix.references(b, panel)) for b in blocks)
+            tasks[key] = Task(key, blas.single_threaded, _fold_blocks, step_key, *tiles)
+        else:
+            source = TaskRef(f"matrix-{token}")
+            tasks[key] = Task(
+                key, blas.single_threaded, _fold_reads, step_key, source, panel, blocks
+            )
+        keys.append(key)
+    return Work(tasks, keys, label, _size(matrix), plan.threads, matrix.paths)
+
+
+def materialised(arrays: list[Any]) -> dict[Any, Any]:
+    """The tasks behind dask arrays, optimised together so that shared work stays shared."""
+    graphs = [array.__dask_graph__() for array in arrays]
+    if not all(isinstance(each, HighLevelGraph) for each in graphs):
+        return {key: task for each in graphs for key, task in each.items()}
+    keys = [array.__dask_keys__() for array in arrays]
+    return dict(da.optimize(HighLevelGraph.merge(*graphs), keys))
+
+
+def sweep(
+    matrix: Matrix,
+    plan: Plan,
+    step_for: Callable[[Any], Step],
+    consume: Callable[[int, Any], None],
+    label: str,
+    length: int | None = None,
+) -> None:
+    """One pass. `consume` gets each segment's panel and result, in order."""
+    runs = segments(matrix, length or plan.segment)
+    panels = (panel for panel, _ in runs)
+
+    def deliver(result: Any) -> None:
+        consume(next(panels), result)
+
+    if not matrix.in_memory:
+        return execute(graph(matrix, plan, step_for, label, length or plan.segment), deliver)
+    steps = list(_steps(matrix, step_for))
+    each(
+        lambda run: _fold_reads(steps[run[0]], matrix, *run),
+        runs, deliver, label, _size(matrix), plan.threads,
+    )  # fmt: skip
+
+
+def in_tree(work: Work, combine: Callable[[Any, Any], Any]) -> Work:
+    """Merge neighbouring results on the workers, eight at a time, until few are left."""
+    tasks, keys = work.graph, work.keys
+    while len(keys) > MOST_RESULTS:
+        name, below = f"merge-{fresh_identity()}", keys
+        keys = [(name, number) for number in range(-(-len(below) // 8))]
+        for number, key in enumerate(keys):
+            parts = List(*map(TaskRef, below[8 * number : 8 * number + 8]))
+            tasks[key] = Task(key, blas.single_threaded, reduce, combine, parts)
+    return replace(work, keys=keys)
+
+
+@dataclass(frozen=True)
+class Summarise:
+    """The step that turns tiles into `Sums`."""
+
+    recipe: Recipe
+    single_for: tuple[int | float, bool] | None = None
+    """The components wanted and whether features are standardised, if float32 is allowed."""
+
+    def __call__(self, tiles: Iterable[Tile]) -> Sums:
+        total, single = None, None
+        for tile in tiles:
+            if single is None:
+                single = bool(self.single_for and single_is_enough(tile.values, *self.single_for))
+            with tile.located():
+                sums = summarise(tile.values, self.recipe, tile.weights, tile.groups, single)
+            sums = placed(sums, tile.samples)
+            if self.recipe.extremes:
+                sums = replace(sums, extremes=extremes(tile.values))
+            total = sums if total is None else merge(total, sums, self.recipe.missing)
+        assert total is not None
+        return total
+
+
+def moments_work(matrix: Matrix, plan: Plan, step: Summarise) -> Work:
+    work = graph(matrix, plan, lambda _: step, "fitting", plan.segment)
+    return in_tree(work, partial(merge, missing=step.recipe.missing))
+
+
+def fold_sums(
+    matrix: Matrix, plan: Plan, step: Summarise, journal: Journal | None = None, name: str = ""
+) -> Sums:
+    """The `Sums` of a matrix without panels, checkpointed in `journal` under `name`."""
+    saved = journal.load(name) if journal else None
+    recipe, throttle = step.recipe, Throttle()
+    total = Sums.from_arrays(saved) if saved else empty(matrix.geometry.m, recipe.groups)
+    done = int(saved["done"]) if saved else 0
+
+    def checkpoint() -> None:
+        if journal:
+            journal.save(name, {**total.to_arrays(), "done": done})
+
+    def add(part: Sums) -> None:
+        nonlocal total, done
+        total, done = merge(total, part, recipe.missing), done + 1
+        throttle(checkpoint)
+
+    if matrix.in_memory:
+        total, done = empty(matrix.geometry.m, recipe.groups), 0
+        sweep(matrix, plan, lambda _: step, lambda _, part: add(part), "fitting")
+    else:
+        execute(moments_work(matrix, plan, step), add, done)
+    checkpoint()
+    return total

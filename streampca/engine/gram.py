@@ -1,0 +1,102 @@
+"""The solver for wide data: the n×n Gram matrix in one pass, the components in a second."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.engine.folding import sweep
+from streampca.engine.matrix import Matrix, Tile
+from streampca.engine.planner import SPARE, Plan
+from streampca.engine.problem import Problem, Solution, energy, preparation, solution, wanted
+from streampca.engine.progress import log
+from streampca.engine.wide import agree, from_samples
+from streampca.kernels import products
+from streampca.kernels.basis import Basis
+from streampca.kernels.buffers import Array, dense, result_dtype
+from streampca.kernels.spectrum import leading
+from streampca.kernels.summarise import summarise
+from streampca.kernels.sums import Sums
+
+SINGLE_FROM = 2**32
+"""Fewer multiplications than this are quick enough in float64."""
+
+
+def _panel(
+    problem: Problem, known: Basis | None, dtype: Any, tiles: Iterable[Tile]
+) -> tuple[Array, list[tuple[slice, Sums]]]:
+    """ZZᵀ of a panel that holds all samples, which is centred by its own means unless `known`."""
+    (tile,) = tiles
+    n = tile.values.shape[0]
+    gram, parts = np.zeros((n, n)), []
+    for strip in products.strips(tile.values.shape, min(max(2**18, 2 * n * n), 2**22)):
+        values, weights = dense(tile.values[:, strip]), tile.weights
+        if known is not None:
+            basis = known.columns(strip)
+        else:
+            with tile.located(strip.start):
+                sums = summarise(values, problem.recipe(diagonal=True), weights, tile.groups)
+            if parts and np.array_equal(sums.used, parts[-1][1].used):  # type: ignore[arg-type]
+                sums = replace(sums, used=parts[-1][1].used)
+            parts.append((strip, sums))
+            if sums.used is None or not sums.present.any():
+                continue
+            basis = preparation(sums, problem.columns(strip))
+            if len(sums.used) < n:
+                weights = np.isin(np.arange(n), sums.used) * (1.0 if weights is None else weights)
+        with np.errstate(over="ignore", invalid="ignore"):
+            piece = products.weighted(basis, values, tile.groups, weights, dtype)
+            gram += np.dot(piece, piece.T)
+    return gram, parts
+
+
+def _gram(
+    matrix: Matrix, plan: Plan, problem: Problem, known: Basis | None, dtype: Any
+) -> tuple[Array, list[tuple[Any, Sums]]]:
+    assert plan.gram_tiling is not None
+    matrix = matrix.tiled(plan.gram_tiling)
+    total, parts = np.zeros((matrix.geometry.n,) * 2), []
+
+    def add(panel: int, result: tuple[Array, list[tuple[slice, Sums]]]) -> None:
+        np.add(total, result[0], out=total)
+        columns = matrix.columns(panel)
+        columns = np.arange(columns.start, columns.stop) if isinstance(columns, slice) else columns
+        parts.extend((columns[strip], sums) for strip, sums in result[1])
+
+    def step_for(columns: Any) -> Any:
+        return partial(_panel, problem.columns(columns), known and known.columns(columns), dtype)
+
+    sweep(matrix, plan, step_for, add, "fitting", 1)
+    return total, parts
+
+
+def solve(matrix: Matrix, plan: Plan, problem: Problem) -> Solution:
+    n, m = matrix.geometry.n, matrix.geometry.m
+    few = isinstance(problem.count, int) and problem.count <= n // 8
+    dtype = result_dtype(matrix.dtype) if few and n * n * m >= SINGLE_FROM else np.float64
+    gram, parts = _gram(matrix, plan, problem, None, dtype)
+    z, stands = agree(matrix, plan, problem, parts)
+    asked = wanted(z.sums, problem, z.basis.factor)
+    trace = float(energy(z.sums, problem, z.basis.factor).sum())
+    if not stands:
+        gram, _ = _gram(z.matrix, plan, problem, z.basis, dtype)
+    left = None
+    if dtype == np.float64 or 1e-20 < trace < 1e20:
+        left = leading(np.divide(gram, z.sums.total - 1, out=gram), asked, SPARE)
+    # float32 leaves errors of about 1e-7·trace/√n, which must be far below the last eigenvalue.
+    if left is None or (
+        dtype == np.float32 and left.values[asked.count - 1] < 1e-3 * trace / np.sqrt(n)  # type: ignore[operator]
+    ):
+        log.info(
+            "float32 products were too coarse for the last components: reading again in float64"
+        )
+        gram, _ = _gram(z.matrix, plan, problem, z.basis, np.float64)
+        left = leading(np.divide(gram, z.sums.total - 1, out=gram), asked, SPARE)
+    del gram
+    k = asked.choose(left.values, trace)
+    k = len(left.values) if k is None else k
+    return solution(z.basis, z.sums, from_samples(z, replace(left, trace=trace), k), asked)

@@ -1,0 +1,96 @@
+"""The solver for data that is large both ways: a restarted block Krylov iteration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from streampca.engine.matrix import Matrix
+from streampca.engine.planner import LIBRARIES, SPARE, Plan
+from streampca.engine.problem import Problem, Solution, energy, solution, wanted
+from streampca.engine.wide import check_room, from_samples, survey, times, transposed_times
+from streampca.errors import BudgetError
+from streampca.kernels.buffers import Array
+from streampca.kernels.spectrum import NEGLIGIBLE, Spectrum, Wanted
+
+MOST_ROUNDS = 200
+
+
+def solve(matrix: Matrix, plan: Plan, problem: Problem) -> Solution:
+    z = survey(matrix, plan, problem)
+    asked = wanted(z.sums, problem, z.basis.factor)
+    trace = float(energy(z.sums, problem, z.basis.factor).sum())
+    present, divisor = z.basis.present, z.sums.total - 1
+    by_samples = matrix.geometry.n < present.sum() // 4
+
+    def apply(block: Array) -> Array:
+        if by_samples:
+            return times(z, transposed_times(z, block)) / divisor
+        full = np.zeros((len(present), block.shape[1]))
+        full[present] = block
+        return transposed_times(z, full, both=True)[present] / divisor  # type: ignore[no-any-return]
+
+    size = matrix.geometry.n if by_samples else int(present.sum())
+    values, vectors = _iterate(apply, size, asked, trace, plan)
+    spectrum = Spectrum(values, np.ascontiguousarray(vectors.T), trace, np.nan)
+    if by_samples:
+        spectrum = from_samples(z, spectrum, len(values))
+    return solution(z.basis, z.sums, spectrum, asked)
+
+
+def _orthonormal(block: Array, against: Array, rng: np.random.Generator) -> Array:
+    """Columns that extend `against`. A trace of noise revives those that lie within it."""
+    block = block / np.maximum(np.linalg.norm(block, axis=0), 1e-300)
+    block += 1e-13 / np.sqrt(len(block)) * rng.standard_normal(block.shape)
+    for _ in range(3):
+        block -= np.dot(against, np.dot(against.T, block))
+        block = np.linalg.qr(block)[0]
+    return block
+
+
+def _iterate(
+    apply: Callable[[Array], Array], size: int, asked: Wanted, trace: float, plan: Plan
+) -> tuple[Array, Array]:
+    """Leading eigenpairs of the operator. Each round extends the space by the Ritz residuals."""
+    rng = np.random.default_rng(0)
+    k = asked.rank if asked.count is None else asked.count if isinstance(asked.count, int) else 16
+    room = max(plan.memory - LIBRARIES, plan.memory // 2) // 4 // (16 * size)
+    space = image = residuals = np.zeros((size, 0))
+    for _ in range(MOST_ROUNDS):
+        k = min(k, size)
+        check_room(plan, k)
+        width = min(k + 2 * SPARE, size - space.shape[1])
+        if width:
+            fresh = rng.standard_normal((size, max(width - residuals.shape[1], 0)))
+            block = _orthonormal(np.hstack([residuals[:, :width], fresh]), space, rng)
+            space, image = np.hstack([space, block]), np.hstack([image, apply(block)])
+        values, mixes = np.linalg.eigh(np.dot(space.T, image))
+        values, mixes = np.maximum(values[::-1], 0), mixes[:, ::-1]
+        top = mixes[:, : k + 2 * SPARE]
+        vectors = np.dot(space, top)
+        residuals = np.dot(image, top) - vectors * values[: top.shape[1]]
+
+        exact = space.shape[1] == size
+        good = (
+            size if exact else _converged(values[: top.shape[1]], np.linalg.norm(residuals, axis=0))
+        )
+        count = asked.choose(values[:good], trace) if good else None
+        if count is not None or exact:
+            return values[:count], np.dot(space, mixes[:, :count])
+        k = 2 * k if good >= k else k
+        if space.shape[1] + width > max(room, 4 * width):
+            kept = mixes[:, : max(room // 2, 2 * width)]
+            space, image = np.dot(space, kept), np.dot(image, kept)
+    raise BudgetError(
+        f"The components did not converge in {MOST_ROUNDS} passes, because the last lie among many "
+        f"of nearly equal variance. {good} did: ask for that many, or raise `memory`."
+    )
+
+
+def _converged(values: Array, residuals: Array) -> int:
+    """How many leading pairs are exact: an eigenvalue errs by at most min(r, r²/gap)."""
+    gaps = np.maximum(values - values[-1], 1e-300)
+    error = residuals * np.minimum(1, residuals / np.maximum(gaps, residuals))
+    good = (residuals <= 1e-6 * values[0]) & (error <= 1e-6 * values + NEGLIGIBLE / 2 * values[0])
+    return len(good) if good.all() else int(good.argmin())

@@ -1,0 +1,142 @@
+"""A basis applied to a matrix: scores, reconstructions and residuals."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.engine.mapping import Describe, Operation, per_sample, per_value, read_again
+from streampca.engine.matrix import Matrix, Tile
+from streampca.kernels.basis import Basis
+from streampca.kernels.buffers import Array, cached_rows, runs
+from streampca.kernels.scoring import Partial, combine, partial_scores, trust
+from streampca.options import Missing
+
+
+@dataclass(frozen=True)
+class Projection:
+    """A basis with the rule for gaps and the dtype of results."""
+
+    basis: Basis
+    missing: Missing
+    dtype: np.dtype[Any]
+
+    def columns(self, which: Any) -> Projection:
+        return replace(self, basis=self.basis.columns(which))
+
+    def partial(self, whole: bool, tile: Tile) -> Partial:
+        fill = self.missing == "fill"
+        part = partial_scores(self.basis, tile.values, tile.groups, self.dtype, fill, whole)
+        if part.first_gap is not None and tile.features is not None:
+            return replace(part, first_gap=tile.features[part.first_gap])
+        return part
+
+    def scores(self, values: Any, groups: Array | None) -> Array:
+        """Scores of samples that have all features."""
+        part = partial_scores(self.basis, values, groups, self.dtype, self.missing == "fill", True)
+        return combine([part], None, self.missing)
+
+    def restore(self, gains: Array | None, tile: Tile) -> Array:
+        scores = self.tile_scores(tile)
+        scores = scores if gains is None else scores * gains.astype(self.dtype)
+        return self.basis.restore(scores, tile.groups, self.dtype)
+
+    def _squares(self, tile: Tile, scores: Array) -> Any:
+        """Runs of rows with their squared residuals. A filled gap has none."""
+        for rows in runs(len(scores), 4 * cached_rows(len(self.basis.factor))):
+            groups = None if tile.groups is None else tile.groups[rows]
+            left = self.basis.residual(tile.values[rows], groups, scores[rows])
+            if self.missing == "fill":
+                left[np.isnan(left) & ~np.isnan(scores[rows, :1])] = 0
+            yield rows, np.square(left, out=left)
+
+    def tile_scores(self, tile: Tile) -> Array:
+        return (
+            tile.extras["scores"]
+            if "scores" in tile.extras
+            else self.scores(tile.values, tile.groups)
+        )
+
+    def contributions(self, tile: Tile) -> Array:
+        result = np.empty(tile.values.shape, self.dtype)
+        for rows, squares in self._squares(tile, self.tile_scores(tile)):
+            result[rows] = squares
+        result[:, ~self.basis.present] = np.nan
+        return result
+
+    def distances(self, tile: Tile) -> Array:
+        """Per sample, T² and this panel's part of Q."""
+        scores = self.tile_scores(tile)
+        result = np.empty((len(scores), 2))
+        result[:, 0] = np.dot(np.square(scores * self.basis.whitening), np.ones(scores.shape[1]))
+        ones = np.ones(len(self.basis.factor), self.dtype)
+        for rows, squares in self._squares(tile, scores):
+            result[rows, 1] = np.dot(squares, ones)
+        return result
+
+
+def _finish(shares: Array, missing: Missing, factors: Array | None, parts: list[Partial]) -> Array:
+    scores = combine(parts, shares, missing)
+    return scores if factors is None else scores * factors.astype(scores.dtype)
+
+
+def scores_of(
+    matrix: Matrix,
+    projection: Projection,
+    describe: Describe,
+    eager: bool,
+    factors: Array | None = None,
+) -> Any:
+    """Scores times `factors`, shaped (samples…, k)."""
+    p, whole = projection, len(matrix.panels) == 1
+    operation = Operation(
+        lambda columns: partial(p.columns(columns).partial, whole),
+        describe,
+        "scores",
+        p.dtype,
+        eager,
+    )
+    finish = partial(_finish, trust(p.basis), p.missing, factors)
+    return per_sample(matrix, operation, finish, len(p.basis.variance))
+
+
+def restored(
+    matrix: Matrix, projection: Projection, describe: Describe, eager: bool, gains: Array | None
+) -> list[Any]:
+    """Samples rebuilt from the matrix's extra `scores` or, without those, from their own."""
+    if "scores" not in matrix.extras and len(matrix.panels) > 1:
+        matrix = matrix.adding(scores=scores_of(matrix, projection, describe, eager))
+    operation = Operation(
+        lambda columns: partial(projection.columns(columns).restore, gains),
+        describe, "restore", projection.dtype, eager, reads="scores" not in matrix.extras,
+    )  # fmt: skip
+    return per_value(matrix, operation)
+
+
+def _with_scores(matrix: Matrix, projection: Projection, describe: Describe) -> Matrix:
+    if len(matrix.panels) == 1:
+        return matrix
+    return read_again(matrix).adding(scores=scores_of(matrix, projection, describe, False))
+
+
+def contributions(matrix: Matrix, p: Projection, describe: Describe, eager: bool) -> list[Any]:
+    """Each feature's squared residual."""
+    operation = Operation(
+        lambda c: p.columns(c).contributions, describe, "residual", p.dtype, eager
+    )
+    return per_value(_with_scores(matrix, p, describe), operation)
+
+
+def _add_panels(parts: list[Array]) -> Array:
+    return np.column_stack([parts[0][:, 0], sum(part[:, 1] for part in parts)])
+
+
+def distances(matrix: Matrix, p: Projection, describe: Describe, eager: bool) -> Any:
+    """T² and Q, shaped (samples…, 2)."""
+    operation = Operation(
+        lambda c: p.columns(c).distances, describe, "outliers", np.dtype(float), eager
+    )
+    return per_sample(_with_scores(matrix, p, describe), operation, _add_panels, 2)

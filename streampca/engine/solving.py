@@ -1,0 +1,120 @@
+"""From a matrix and a plan to a solution, by whichever solver, filling gaps if asked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from streampca.engine import covariance, gram, krylov
+from streampca.engine.folding import Journal, sweep
+from streampca.engine.matrix import Matrix, Tile
+from streampca.engine.planner import Plan
+from streampca.engine.problem import Problem, Solution
+from streampca.engine.progress import log
+from streampca.engine.projection import Projection, scores_of
+from streampca.engine.whitening import with_noise
+from streampca.kernels.basis import Basis
+from streampca.kernels.buffers import Array, dense
+from streampca.kernels.scoring import trust
+from streampca.kernels.summarise import refuse_infinity
+from streampca.kernels.sums import BadValue
+
+MOST_FILLS = 50
+FLOAT64 = np.dtype(np.float64)
+
+
+def solve(matrix: Matrix, plan: Plan, problem: Problem, journal: Journal | None = None) -> Solution:
+    matrix, passes = matrix.tiled(plan.tiling), count()
+
+    def once(matrix: Matrix, problem: Problem) -> Solution:
+        if plan.solver == "covariance":
+            return covariance.solve(matrix, plan, problem, journal, f"moments-{next(passes)}")
+        route = partial(gram.solve if plan.solver == "gram" else krylov.solve, matrix, plan)
+        return with_noise(route, problem, None) if problem.scale == "noise" else route(problem)
+
+    if problem.missing != "fill":
+        return once(matrix, problem)
+    problem = replace(problem, missing="raise")
+    try:
+        return once(matrix, problem)
+    except BadValue as bad:
+        if bad.kind != "gap":
+            raise
+    # Fill the gaps from the model and fit the model to the filled data, in turns.
+    basis = _observed_means(matrix, plan, problem.groups)
+    problem = replace(problem, extremes=False)  # Estimates are no part of the data's range.
+    for _ in range(MOST_FILLS):
+        found = once(_filled(matrix, basis, plan.solver == "covariance"), problem)
+        before, basis = basis.variance, found.basis
+        if len(before) == len(basis.variance):
+            slack = 1e-3 * basis.variance + 1e-9 * basis.variance.max(initial=0)
+            if (np.abs(basis.variance - before) <= slack).all():
+                return found
+    log.warning("The estimates of the gaps still changed after %d rounds.", MOST_FILLS)
+    return found
+
+
+def _observed(groups: int, tiles: Iterable[Tile]) -> Array:
+    """Per group and feature, the weight and the weighted sum of the values that exist."""
+    total: Any = 0
+    for tile in tiles:
+        values = dense(tile.values)
+        with tile.located():
+            refuse_infinity(values)
+        labels = np.zeros(len(values), int) if tile.groups is None else tile.groups
+        members = (labels == np.arange(groups)[:, None]) * (
+            1.0 if tile.weights is None else tile.weights
+        )
+        total = total + np.stack(
+            [np.dot(members, ~np.isnan(values)), np.dot(members, np.nan_to_num(values))]
+        )
+    return total  # type: ignore[no-any-return]
+
+
+def _observed_means(matrix: Matrix, plan: Plan, groups: int) -> Basis:
+    m = matrix.geometry.m
+    totals = np.zeros((2, groups, m))
+
+    def add(panel: int, part: Array) -> None:
+        totals[..., matrix.columns(panel)] += part
+
+    sweep(matrix, plan, lambda _: partial(_observed, groups), add, "finding means")
+    weight, total = totals
+    present = weight.sum(axis=0) > 0
+    overall = total.sum(axis=0) / np.where(present, weight.sum(axis=0), 1)
+    means = np.where(weight > 0, total / np.where(weight > 0, weight, 1), overall)
+    return Basis(
+        means,
+        np.zeros_like(means),
+        1.0 * present,
+        present,
+        np.zeros((0, m)),
+        np.zeros(0),
+        np.zeros(0),
+    )
+
+
+def _filled(matrix: Matrix, basis: Basis, whole: bool) -> Matrix:
+    """The matrix with its gaps filled. Panels cannot score a sample, so that takes a pass first."""
+    if not len(basis.variance):  # A component of zeros still tells blank samples from others.
+        zeros = np.zeros((1, len(basis.factor)))
+        basis = replace(basis, vectors=zeros, variance=np.ones(1), level=1.0)
+    if not whole:
+        projection = Projection(basis, "fill", FLOAT64)
+        scores = scores_of(matrix, projection, lambda bad: bad, matrix.in_memory)
+        matrix = matrix.adding(scores=np.asarray(scores))
+    return replace(matrix, repair=lambda columns: partial(_repair, basis.columns(columns)))
+
+
+def _repair(basis: Basis, tile: Tile) -> Tile:
+    values = dense(tile.values)
+    if not (absent := np.isnan(values) & basis.present).any():
+        return tile
+    scores = Projection(basis, "fill", FLOAT64).tile_scores(tile)
+    estimates = basis.restore(scores * trust(basis), tile.groups, FLOAT64)
+    return replace(tile, values=np.where(absent, estimates, values))

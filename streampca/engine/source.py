@@ -1,0 +1,154 @@
+"""`Source`, the one thing that the engine knows about data, and its lazy dask form."""
+
+from __future__ import annotations
+
+from dask.tokenize import tokenize
+import dask.array as da
+import math
+import uuid
+import weakref
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from streampca.engine.grid import Box, Cuts, Grid, extent
+from streampca.kernels.buffers import dense, is_sparse
+
+BLOCK_BYTES = 2**24
+"""Large enough to hide the cost of a task, small enough to stay near the processor."""
+
+
+class Source(Protocol):
+    """An array that can be read piece by piece, in any thread or process."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def chunks(self) -> tuple[Cuts, ...]:
+        """The pieces that can only be read whole: 1 along an axis with free access."""
+
+    @property
+    def identity(self) -> str:
+        """Differs whenever the values may differ."""
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The files behind it; none for values in this process's memory."""
+
+    def read(self, region: Box) -> Any:
+        """The values as a numpy array or, from a sparse source, a CSR matrix. Never changed."""
+
+
+def fresh_identity() -> str:
+    """An identity for one opening of a file, so that no cluster serves values from an earlier."""
+    return uuid.uuid4().hex
+
+
+def density(source: Any) -> float:
+    """The share of the values that is stored; sparse sources say so with an attribute."""
+    return float(getattr(source, "density", 1.0))
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """A numpy array or CSR matrix."""
+
+    values: Any
+    paths: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.values.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.values.dtype)
+
+    @property
+    def chunks(self) -> tuple[Cuts, ...]:
+        return (1,) * len(self.shape)
+
+    @property
+    def identity(self) -> str:
+        return self.__dict__.setdefault("_identity", fresh_identity())  # type: ignore[no-any-return]
+
+    @property
+    def density(self) -> float:
+        return self.values.nnz / max(math.prod(self.shape), 1) if is_sparse(self.values) else 1.0
+
+    def read(self, region: Box) -> Any:
+        return self.values[region]
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """Lets dask slice a source. It lives as long as a graph that uses it."""
+
+    source: Source
+    grid: Grid
+    keep_sparse: bool
+    ndim: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "ndim", len(self.source.shape))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.source.dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        """Read the box around `key`, which dask may have narrowed with the user's own slice."""
+        key = key if isinstance(key, tuple) else (key,)
+        key += (slice(None),) * (self.ndim - len(key))
+        picks = [range(length)[part] for length, part in zip(self.shape, key, strict=True)]
+        spans = [range(pick, pick + 1) if isinstance(pick, int) else pick for pick in picks]
+        box = tuple(
+            slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1) if s else slice(0, 0) for s in spans
+        )
+        values = self.source.read(box) if all(spans) else np.empty(extent(box), self.dtype)
+        if self.keep_sparse and is_sparse(values):
+            return values
+        inside = (0 if isinstance(pick, int) else slice(None, None, pick.step) for pick in picks)
+        return dense(values)[tuple(inside)]
+
+
+_readers: weakref.WeakValueDictionary[str, Reader] = weakref.WeakValueDictionary()
+
+
+def lazy(source: Source, grid: Grid | None = None, keep_sparse: bool = False) -> Any:
+    """The source as a dask array. Arrays of one source and grid share their reads."""
+    if grid is None:
+        size = max(BLOCK_BYTES // source.dtype.itemsize, math.prod(source.shape) // 100_000)
+        grid = Grid(source.shape, source.chunks).grown(size)
+    keep_sparse = keep_sparse and density(source) < 1
+    name = f"read-{tokenize(source.identity, grid.cuts, keep_sparse)}"
+    reader = _readers.setdefault(name, Reader(source, grid, keep_sparse))
+    meta = np.empty((0,) * len(source.shape), source.dtype)
+    return da.from_array(reader, grid.chunks, name=name, asarray=False, fancy=False, meta=meta)
+
+
+def is_dask(values: Any) -> bool:
+    return hasattr(values, "__dask_graph__")
+
+
+def source_of(values: Any) -> Any:
+    """The source behind an array, which reads faster. A dask array of the user's stays as it is."""
+    if not is_dask(values):
+        return InMemory(values)
+    reader = _readers.get(values.name)
+    return values if reader is None else reader.source
+
+
+def readers_in(graph: Any) -> list[Reader]:
+    """The sources that a dask graph reads."""
+    names = getattr(graph, "layers", None) or {key[0] for key in graph if isinstance(key, tuple)}
+    return [reader for name in names if (reader := _readers.get(name)) is not None]

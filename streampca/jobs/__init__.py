@@ -1,0 +1,1 @@
+"""Batch jobs: their schema, their steps and their clusters."""

@@ -1,0 +1,1 @@
+"""Mathematics on one block or one small matrix."""

@@ -1,0 +1,70 @@
+"""Products with Z, the centred, scaled and weighted matrix, which is never held whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from streampca.kernels.basis import Basis
+from streampca.kernels.buffers import Array, is_sparse, runs
+
+
+def strips(shape: tuple[int, ...], size: int) -> Iterator[slice]:
+    """Runs of columns that hold about `size` values."""
+    return runs(shape[1], max(size // max(shape[0], 1), 256))
+
+
+def weighted(
+    basis: Basis, values: Any, groups: Array | None, weights: Array | None, dtype: Any = np.float64
+) -> Array:
+    """A dense piece of Z. Samples of weight 0 become zeros, whatever they hold."""
+    piece = basis.standardise(values, groups, dtype)
+    if weights is not None:
+        piece[weights == 0] = 0
+        piece *= np.sqrt(weights).astype(dtype)[:, None]
+    return piece
+
+
+def _implicit(basis: Basis, values: Any) -> bool:
+    """Whether sparse values can be centred after the product without losing digits."""
+    if not is_sparse(values) or not np.isfinite(values.data).all():
+        return False
+    return bool(np.abs(basis.shift + basis.offset).max() * basis.factor.max() < 1e3)
+
+
+def times(
+    basis: Basis, values: Any, groups: Array | None, weights: Array | None, right: Array
+) -> Array:
+    """Z·right, for `right` of shape (m, b)."""
+    if _implicit(basis, values):
+        right = right * basis.factor[:, None]
+        result = values @ right
+        result -= np.dot(basis.shift + basis.offset, right)[0 if groups is None else groups]
+        return result if weights is None else result * np.sqrt(weights)[:, None]
+    result = np.zeros((values.shape[0], right.shape[1]))
+    for strip in strips(values.shape, 2**17):
+        piece = weighted(basis.columns(strip), values[:, strip], groups, weights)
+        result += np.dot(piece, right[strip])
+    return result
+
+
+def transposed_times(
+    basis: Basis, values: Any, groups: Array | None, weights: Array | None, right: Array
+) -> Array:
+    """Zᵀ·right, for `right` of shape (n, b)."""
+    if _implicit(basis, values):
+        right = right if weights is None else right * np.sqrt(weights)[:, None]
+        totals = np.zeros((len(basis.shift), right.shape[1]))
+        if groups is None:
+            totals[0] = right.sum(axis=0)
+        else:
+            np.add.at(totals, groups, right)
+        result = values.T @ right - np.dot((basis.shift + basis.offset).T, totals)
+        return result * basis.factor[:, None]
+    result = np.empty((values.shape[1], right.shape[1]))
+    for strip in strips(values.shape, 2**17):
+        piece = weighted(basis.columns(strip), values[:, strip], groups, weights)
+        np.dot(piece.T, right, out=result[strip])
+    return result

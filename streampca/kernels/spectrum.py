@@ -1,0 +1,131 @@
+"""Eigenvalues and eigenvectors of a small matrix, and how many of them to keep."""
+
+from __future__ import annotations
+
+import scipy.linalg
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.errors import DataError, OptionError
+from streampca.kernels.buffers import Array
+from streampca.options import Count
+
+NEGLIGIBLE = 1e-13
+"""Eigenvalues under this share of the first are rounding."""
+_TRACY_WIDOM = 2.42
+"""The 99.5% point of the Tracy–Widom law for real matrices."""
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Leading eigenpairs of a covariance, and what is known of the rest."""
+
+    values: Array
+    """(k,)"""
+    vectors: Array
+    """(k, m)"""
+    trace: float
+    squares: float
+    """The sum of all squared eigenvalues, or NaN if the solver cannot tell."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The user's `n_components`, with what is needed to turn it into a count."""
+
+    count: Count
+    dof: float
+    """Independent samples: their number minus the means removed."""
+    features: int
+    """Features that vary."""
+    rank: int
+    """The number of components that "all" stands for."""
+    floor: float = 0.0
+    """The least that the noise variance can be."""
+
+    def choose(self, values: Array, trace: float) -> int | None:
+        """The count to keep, or None if the leading `values` are too few to tell."""
+        complete = len(values) >= self.rank
+        if self.count is None or isinstance(self.count, int):
+            count = self.rank if self.count is None else self.count
+            return count if len(values) >= count else None
+        if self.count == "auto":
+            count = self._above_noise(values, trace)
+        else:
+            count = int(np.searchsorted(np.cumsum(values), (self.count - 1e-12) * trace)) + 1
+            if count == len(values):
+                return min(count, self.rank)
+        return min(count, self.rank) if count < len(values) or complete else None
+
+    def level(self, values: Array, trace: float) -> float:
+        """The variance of white noise that would leave what the leading `values` do not explain."""
+        k = len(values)
+        cells = max(self.features - k, 1) * max(self.dof - k, 1) / self.dof
+        least = max(self.floor, 10 * NEGLIGIBLE * values[0] if k else 0.0)
+        return max((trace - float(values.sum())) / cells, least)
+
+    def edge(self, level: float, k: int = 0) -> float:
+        """The largest eigenvalue that noise gives beside k components (Johnstone 2001)."""
+        a, b = np.sqrt(max(self.dof - k, 1) - 0.5), np.sqrt(max(self.features - k, 1) - 0.5)
+        margin = _TRACY_WIDOM * (a + b) * (1 / a + 1 / b) ** (1 / 3)
+        return float(level * ((a + b) ** 2 + margin) / self.dof)
+
+    def _above_noise(self, values: Array, trace: float) -> int:
+        """Test each eigenvalue against the noise in those after it (Kritchman and Nadler 2009)."""
+        last = min(self.features, int(self.dof)) - 1
+        for k, value in enumerate(values):
+            # The last eigenvalue has none after it, and counts only against a known noise level.
+            known = k < last or self.floor >= 1
+            if not known or value <= self.edge(
+                self.level(values[: k + 1], trace) if k < last else 1, k
+            ):
+                return k
+        return len(values)
+
+    def gains(self, values: Array, level: float) -> Array:
+        """Shrinkage of each component with the least squared error (Gavish and Donoho 2017)."""
+        longer = max(self.dof, self.features)
+        aspect = min(self.dof, self.features) / longer
+        squared = np.maximum(values * self.dof / (longer * level), (1 + np.sqrt(aspect)) ** 2)
+        return np.sqrt(np.maximum((squared - aspect - 1) ** 2 - 4 * aspect, 0)) / squared
+
+
+def check_count(count: Count, samples: float, features: int) -> None:
+    if isinstance(count, int) and count > (most := int(min(samples, features))):
+        of = f"{features} features" if features <= samples else f"{samples:g} samples"
+        raise OptionError(f"n_components={count} is more than {of} have. Ask for {most} or fewer.")
+
+
+def leading(matrix: Array, wanted: Wanted, spare: int = 0) -> Spectrum:
+    """The wanted eigenpairs of a symmetric matrix, which is destroyed, and `spare` more."""
+    size, trace = len(matrix), float(matrix.trace())
+    if not np.isfinite(trace):
+        raise DataError("The weighted values are too large for float64. Use larger units.")
+    unit = matrix.ravel("K")
+    with np.errstate(over="ignore"):
+        squares = float(np.dot(unit, unit))
+    count = wanted.count if isinstance(wanted.count, int) else None
+    if size > 512 and wanted.count is not None and count is None:
+        count = wanted.choose(np.linalg.eigvalsh(matrix)[::-1], trace)
+    if size > 96 and count is not None and 0 < count + spare <= size // 4:
+        first = size - count - spare
+        values, vectors = scipy.linalg.eigh(
+            matrix.T, subset_by_index=(first, size - 1), overwrite_a=True, check_finite=False
+        )
+    else:
+        values, vectors = np.linalg.eigh(matrix)
+    values, vectors = np.maximum(values[::-1], 0), vectors.T[::-1]
+    if count is None:
+        count = wanted.choose(values, trace)
+    keep = size if count is None else count + spare
+    return Spectrum(values[:keep], np.ascontiguousarray(vectors[:keep]), trace, squares)
+
+
+def oriented(vectors: Array) -> Array:
+    """Make each row's largest loading positive, in place. Among near ties the first decides."""
+    for row in vectors if vectors.shape[1] > 4096 else [vectors]:
+        size = np.abs(row)
+        first = (size >= (1 - 1e-6) * size.max(axis=-1, keepdims=True, initial=0)).argmax(axis=-1)
+        row *= np.where(np.take_along_axis(row, first[..., None], axis=-1) < 0, -1.0, 1.0)
+    return vectors

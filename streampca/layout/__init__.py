@@ -1,0 +1,1 @@
+"""Labelled data of any shape as a matrix of samples and features, and back."""

@@ -1,0 +1,218 @@
+"""Matching data with a feature space by label. The model's columns move; the data never does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from streampca.engine.matrix import Matrix, Variable
+from streampca.engine.source import source_of
+from streampca.errors import DataError
+from streampca.kernels.buffers import Array
+from streampca.kernels.sums import BadValue
+from streampca.layout.space import Dims, Part, Space, check_numbers, same_units, spell
+
+
+@dataclass(frozen=True)
+class Places:
+    """Words for a place in the matrix. Small enough to travel with a graph."""
+
+    space: Space
+    sample_shape: tuple[Any, ...]
+    sample_coords: dict[Any, xr.Variable]
+    missing: str = "raise"
+
+    def __call__(self, bad: BadValue) -> DataError:
+        dims, shape = self.space.sample_dims, self.sample_shape
+        place = self.space.name(bad.feature)
+        if dims and not np.isnan(shape).any():
+            place += f" at {spell(dims, np.unravel_index(bad.sample, shape), self.sample_coords)}"
+        some = f"At least {bad.features:,} of {self.space.size:,} features have"
+        if bad.kind == "infinity":
+            return DataError(f"{some} infinite values (first: {place}). Replace them with NaN.")
+        choices = '"drop_samples"' + (' or "drop_features"' if bad.kind == "gap" else "")
+        return DataError(
+            f"{some} gaps (first: {place}). {'Pass' if bad.kind == 'gap' else 'Fit with'} "
+            f'missing={choices} to leave them out, or missing="fill" to estimate them.'
+        )
+
+
+@dataclass(frozen=True)
+class Arranged:
+    """Data with its own feature space, and where each of its features is in a model's."""
+
+    dataset: xr.Dataset
+    space: Space
+    order: Array | None = None
+    """None if the two agree."""
+
+    @cached_property
+    def sample_sizes(self) -> dict[Any, int]:
+        return {dim: self.dataset.sizes[dim] for dim in self.space.sample_dims}
+
+    @property
+    def sample_coords(self) -> dict[Any, xr.Variable]:
+        features = set(self.space.feature_dims)
+        variables = self.dataset.variables
+        return {
+            n: variables[n] for n in self.dataset.coords if not features & set(variables[n].dims)
+        }
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        return Matrix(
+            tuple(
+                Variable(
+                    source_of(self.dataset.variables[part.name].data),
+                    tuple(part.dims.index(dim) for dim in self.space.sample_dims),
+                    tuple(part.dims.index(dim) for dim in part.feature_dims),
+                )
+                for part in self.space.parts
+            )
+        )
+
+    @property
+    def places(self) -> Places:
+        def short(coords: Any, dims: Dims) -> dict[Any, xr.Variable]:
+            return {d: coords[d] for d in dims if d in coords and coords[d].size <= 10**5}
+
+        space = replace(
+            self.space, coords=short(self.space.coords, self.space.feature_dims), attrs={}
+        )
+        samples = short(self.dataset.variables, space.sample_dims)
+        return Places(space, tuple(self.sample_sizes.values()), samples)
+
+
+def positions(labels: Array, known: Array, what: str) -> Array | None:
+    """Where each of `labels` is in `known`, or None if they are in the same order."""
+    if labels.dtype.kind == known.dtype.kind == "f" and labels.dtype != known.dtype:
+        labels, known = labels.astype(np.float32), known.astype(np.float32)
+    ours, theirs = pd.Index(known), pd.Index(labels)
+    if ours.equals(theirs):
+        return None
+    if ours.is_unique and theirs.is_unique and len(ours) == len(theirs):
+        found = ours.get_indexer(theirs)
+        if (found >= 0).all():
+            return found
+    extra, lacking = (list(a[~a.isin(b)]) for a, b in ((theirs, ours), (ours, theirs)))
+    causes = [
+        f"{len(x)} {how} (first: {x[0]!s})"
+        for x, how in ((lacking, "absent"), (extra, "unknown"))
+        if x
+    ]
+    raise DataError(
+        f"The labels along {what} differ: {' and '.join(causes) or 'some are repeated'}. "
+        "Select or interpolate the data to the same labels."
+    )
+
+
+def _by_position(variable: xr.Variable, part: Part) -> dict[Any, Any]:
+    """New names for the dimensions of data that has none of its own."""
+    count = len(part.feature_dims)
+    axes = [part.dims.index(dim) for dim in part.feature_dims]
+    if variable.ndim != len(part.dims) or tuple(variable.shape[a] for a in axes) != part.shape:
+        axes = list(range(variable.ndim - count, variable.ndim))
+    if variable.ndim < count or tuple(variable.shape[a] for a in axes) != part.shape:
+        raise DataError(
+            f"The data has the shape {variable.shape}, but the model has "
+            f"{' × '.join(map(str, part.shape))} features. Give the same features as in the fit."
+        )
+    return {variable.dims[axis]: dim for axis, dim in zip(axes, part.feature_dims, strict=True)}
+
+
+def _order(
+    variable: xr.Variable, dataset: xr.Dataset, part: Part, space: Space, names: dict[Any, Any]
+) -> Array | None:
+    """The position in `part` of each of the variable's features. `names` maps its dimensions."""
+    index, moved = np.arange(part.size).reshape(part.shape), {}
+    for dim, known in names.items():
+        axis = part.feature_dims.index(known)
+        if dim in dataset.coords and known in space.coords:
+            found = positions(dataset.variables[dim].values, space.coords[known].values, repr(dim))
+            if found is not None:
+                index, moved[known] = index.take(found, axis), found
+        elif variable.sizes[dim] != part.shape[axis]:
+            raise DataError(
+                f"The data has {variable.sizes[dim]} features along {dim!r}, not "
+                f"{part.shape[axis]}. Give the same features as in the fit."
+            )
+    for name, known in space.coords.items():  # Such as wavelengths, or a curved grid's latitudes.
+        if (
+            name in dataset.coords
+            and name not in names
+            and known.dims
+            and set(known.dims) <= set(names)
+        ):
+            known, given = (
+                known.isel({d: moved[d] for d in known.dims if d in moved}),
+                dataset.variables[name],
+            )
+            if (
+                known.dtype.kind == "f"
+                and set(given.dims) == set(known.dims)
+                and not np.allclose(
+                    given.transpose(*known.dims).values,
+                    known.values,
+                    rtol=1e-6,
+                    atol=0,
+                    equal_nan=True,
+                )
+            ):
+                raise DataError(
+                    f"The coordinate {name!r} differs. Interpolate the data to the same {name}."
+                )
+    axes = [part.feature_dims.index(names[dim]) for dim in variable.dims if dim in names]
+    return index.transpose(axes).ravel() if moved or axes != sorted(axes) else None
+
+
+def align(dataset: xr.Dataset, space: Space, several: bool, plain: bool) -> Arranged:
+    """Match the data's features with `space`, or refuse. `plain` data has no dimension names."""
+    names = [part.name for part in space.parts]
+    if not several and len(names) == 1:
+        names = list(dataset.data_vars)
+    elif lacking := [name for name in names if name not in dataset.data_vars]:
+        raise DataError(f"The data lacks the variable {lacking[0]!r}. Give a Dataset with {names}.")
+    parts, orders, samples = [], [], None
+    for name, part in zip(names, space.parts, strict=True):
+        variable = dataset.variables[name]
+        check_numbers("The data", variable.dtype)
+        if plain or ("feature" in part.feature_dims and "feature" not in variable.dims):
+            dims = _by_position(variable, part)
+        elif absent := [dim for dim in part.feature_dims if dim not in variable.dims]:
+            raise DataError(
+                f"The data has the dimensions {variable.dims}, without {absent[0]!r}. Rename one."
+            )
+        else:
+            dims = {dim: dim for dim in part.feature_dims}
+        if not same_units(units := variable.attrs.get("units"), part.attrs.get("units")):
+            raise DataError(f"The data is in {units}, not {part.attrs['units']}. Convert it first.")
+        orders.append(_order(variable, dataset, part, space, dims))
+        features = tuple(dim for dim in variable.dims if dim in dims)
+        rest = tuple(dim for dim in variable.dims if dim not in dims)
+        if set(rest) != set(samples := rest if samples is None else samples):
+            raise DataError(
+                f"{name!r} has the sample dimensions {rest}, but {names[0]!r} has {samples}."
+            )
+        shape = tuple(variable.sizes[dim] for dim in features)
+        parts.append(Part(name, variable.dims, features, shape, dict(variable.attrs)))
+
+    order = None
+    if any(each is not None for each in orders):
+        starts = np.cumsum([0, *(part.size for part in parts)])
+        order = np.concatenate([
+            start + (np.arange(part.size) if each is None else each)
+            for each, part, start in zip(orders, parts, starts, strict=False)
+        ])  # fmt: skip
+    coords = {
+        n: v
+        for n in dataset.coords
+        if not set((v := dataset.variables[n]).dims) & set(samples or ())
+    }
+    return Arranged(
+        dataset, Space(tuple(parts), samples or (), coords, dict(dataset.attrs), several), order
+    )

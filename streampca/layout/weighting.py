@@ -1,0 +1,191 @@
+"""Weights and groups, from however the user gave them to flat numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from streampca.engine.source import is_dask
+from streampca.errors import DataError, OptionError
+from streampca.kernels.buffers import Array
+from streampca.layout.alignment import Arranged, positions
+from streampca.layout.space import Part, Space
+from streampca.options import suggest
+
+_NORTH = {"degrees_north", "degree_north", "degree_n", "degrees_n", "degreen", "degreesn"}
+
+
+def _coslat(space: Space) -> xr.DataArray:
+    features = {
+        n: c for n, c in space.coords.items() if c.dims and set(c.dims) <= set(space.feature_dims)
+    }
+    tests = (
+        lambda name, c: str(c.attrs.get("units")).lower() in _NORTH,
+        lambda name, c: c.attrs.get("standard_name") == "latitude",
+        lambda name, c: (
+            str(name).lower() in ("lat", "latitude") and "rad" not in str(c.attrs.get("units"))
+        ),
+    )
+    for test in tests:
+        for name, latitude in features.items():
+            if test(name, latitude):
+                cosine = np.cos(np.deg2rad(latitude.values.astype(np.float64)))
+                return xr.DataArray(np.sqrt(np.maximum(cosine, 0)), dims=latitude.dims)
+    raise OptionError(
+        'weights="coslat" needs a coordinate of the features with the units "degrees_north". '
+        "Set those units, or give the weights as an array."
+    )
+
+
+def _labelled(given: xr.DataArray, sizes: Mapping[Any, int], coords: Any, option: str) -> Any:
+    """`given`, matched by label and spread over `sizes`."""
+    if not set(given.dims) <= set(sizes):
+        raise OptionError(
+            f"{option} has the dimensions {given.dims}; it may have only {tuple(sizes)}."
+        )
+    for dim in given.dims:
+        if dim in given.coords and dim in coords:
+            found = positions(coords[dim].values, given[dim].values, f"{dim!r} of {option}")
+            given = given if found is None else given.isel({dim: found})
+        elif given.sizes[dim] != sizes[dim]:
+            raise OptionError(
+                f"{option} has {given.sizes[dim]} values along {dim!r}, not {sizes[dim]}."
+            )
+    return given.variable.set_dims(dict(sizes)).data
+
+
+def spread(
+    given: Any, sizes: Mapping[Any, int], coords: Any, option: str, trailing: bool = False
+) -> Any:
+    """Numbers for each cell of `sizes` and, if `trailing`, maybe along one more axis."""
+    if isinstance(given, pd.Series) and len(sizes) == 1 and (dim := next(iter(sizes))) in coords:
+        labelled = not isinstance(given.index, pd.RangeIndex)
+        given = xr.DataArray(given.to_numpy(), {dim: given.index} if labelled else None, [dim])
+    if isinstance(given, xr.DataArray):
+        more = {d: n for d, n in given.sizes.items() if d not in sizes} if trailing else {}
+        values = _labelled(given, {**sizes, **more}, coords, option)
+    else:
+        values, shape = given if is_dask(given) else np.asarray(given), tuple(sizes.values())
+        if hasattr(values, "to_dask_array"):
+            values = values.to_dask_array(lengths=True)
+        elif np.isnan(values.shape).any():
+            values = values.copy().compute_chunk_sizes()
+        if values.ndim and values.shape[0] == np.prod(shape) and values.ndim <= 1 + trailing:
+            values = values.reshape(*shape, *values.shape[1:])
+        elif values.shape[: len(shape)] != shape or values.ndim > len(shape) + trailing:
+            try:
+                values = np.broadcast_to(values, shape)
+            except ValueError:
+                raise OptionError(
+                    f"{option} has the shape {values.shape}; it needs {shape}."
+                ) from None
+    if values.dtype.kind not in "biuf":
+        raise OptionError(f"{option} must be numbers, not {values.dtype}.")
+    return values if values.dtype == np.float64 else values.astype(np.float64)
+
+
+def coordinate(arranged: Arranged, name: str, option: str) -> xr.DataArray:
+    """A coordinate, a part of one such as "time.month", or a variable that is no feature."""
+    try:
+        return arranged.dataset[name]
+    except (KeyError, AttributeError):
+        stem = name.partition(".")[0]
+        if stem != name and stem in arranged.dataset.coords:
+            cause = (
+                f"{stem!r} holds no dates, or dates have no such part. Convert it to dates first."
+            )
+        else:
+            cause = suggest(name, arranged.dataset.coords)
+        raise OptionError(f"{option}: the data has no coordinate {name!r}. {cause}") from None
+
+
+def _part_weights(given: Any, part: Part, arranged: Arranged) -> Array:
+    space = arranged.space
+    if isinstance(given, Mapping | xr.Dataset) and space.several:
+        given = given.get(part.name, 1.0)
+    elif isinstance(given, Mapping):
+        labels = (
+            space.coords[part.feature_dims[0]].values
+            if part.feature_dims[0] in space.coords
+            else []
+        )
+        if unknown := [name for name in given if name not in list(labels)]:
+            raise OptionError(
+                f"weights: there is no feature {unknown[0]!r}. {suggest(unknown[0], labels)}"
+            )
+        given = xr.DataArray(
+            [given.get(label, 1.0) for label in labels], dims=part.feature_dims[:1]
+        )
+    if isinstance(given, str):
+        given = (
+            _coslat(space) if given.lower() == "coslat" else coordinate(arranged, given, "weights")
+        )
+    sizes = dict(zip(part.feature_dims, part.shape, strict=True))
+    return np.asarray(spread(given, sizes, space.coords, "weights")).ravel()
+
+
+def feature_weights(given: Any, arranged: Arranged) -> Array | None:
+    if given is None:
+        return None
+    names = [part.name for part in arranged.space.parts]
+    if (
+        isinstance(given, Mapping)
+        and arranged.space.several
+        and (unknown := set(given) - set(names))
+    ):
+        raise OptionError(
+            f"weights: there is no variable {min(unknown)!r}. {suggest(min(unknown), names)}"
+        )
+    if isinstance(given, list | np.ndarray) and np.shape(given) == (arranged.space.size,):
+        weights = np.asarray(spread(given, {"feature": arranged.space.size}, {}, "weights"))
+    else:
+        weights = np.concatenate(
+            [_part_weights(given, part, arranged) for part in arranged.space.parts]
+        )
+    if np.isinf(weights).any() or (weights < 0).any():
+        raise OptionError("weights must be finite and not negative.")
+    if np.isnan(weights).any():
+        first = arranged.space.name(int(np.isnan(weights).argmax()))
+        raise OptionError(
+            f"weights has NaN (first: {first}). Replace it, with 0 to ignore a feature."
+        )
+    return weights
+
+
+def per_sample(given: Any, arranged: Arranged, option: str, trailing: bool = False) -> Any:
+    """Numbers shaped like the samples, from an array or the name of a coordinate."""
+    if given is None:
+        return None
+    given = coordinate(arranged, given, option) if isinstance(given, str) else given
+    return spread(given, arranged.sample_sizes, arranged.sample_coords, option, trailing)
+
+
+def group_labels(grouping: str, arranged: Arranged) -> xr.DataArray:
+    labels = coordinate(arranged, grouping, "center").reset_coords(drop=True).compute()
+    if not set(labels.dims) <= set(arranged.space.sample_dims):
+        raise OptionError(
+            f"center={grouping!r} must vary along the samples alone, not along {labels.dims}."
+        )
+    if labels.isnull().any():
+        raise DataError(
+            f"center={grouping!r}: some samples have no {labels.name}. Drop or label them."
+        )
+    return labels
+
+
+def group_numbers(grouping: str, arranged: Arranged, known: Array) -> Array:
+    """Each sample's place among the `known` groups."""
+    labels = group_labels(grouping, arranged)
+    numbers = pd.Index(known).get_indexer(labels.values.ravel())
+    if (numbers < 0).any():
+        raise DataError(
+            f"The model has no mean for {grouping}={labels.values.ravel()[numbers.argmin()]}. "
+            "Fit on data that has every group."
+        )
+    return (
+        xr.Variable(labels.dims, numbers.reshape(labels.shape)).set_dims(arranged.sample_sizes).data
+    )

@@ -1,0 +1,260 @@
+"""Every option with its default and its check, for Python, YAML and the command line alike."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import numbers
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+
+from streampca.errors import OptionError
+
+Missing = Literal["raise", "drop_samples", "drop_features", "fill"]
+Solver = Literal["auto", "covariance", "gram", "krylov"]
+Count = int | float | Literal["auto"] | None
+Bound = float | str
+
+_SIZE = re.compile(r"\s*([\d.]+(?:e\d+)?)\s*([kmgt]?)(i?)b?\s*", re.IGNORECASE)
+
+
+def suggest(word: object, known: Iterable[object]) -> str:
+    """A sentence that names the nearest of `known`, or lists them."""
+    names = [str(name) for name in known]
+    lower = {name.lower(): name for name in names}
+    if near := difflib.get_close_matches(str(word).lower(), lower, n=1):
+        return f"Did you mean {lower[near[0]]!r}?"
+    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
+    return f"Choose from: {', '.join(names[:12])}{more}." if names else "There are none."
+
+
+def _count(value: Any) -> Count:
+    if value is None:
+        return None
+    if isinstance(value, str) and value.lower() == "auto":
+        return "auto"
+    if isinstance(value, numbers.Integral):
+        if int(value) >= 1 and not isinstance(value, bool):
+            return int(value)
+    elif isinstance(value, numbers.Real) and 0 < float(value) <= 1:
+        return float(value)
+    raise ValueError(
+        f'{value!r} is not a whole number from 1 up, a share of the variance in (0, 1] or "auto"'
+    )
+
+
+def _size(value: Any) -> int | None:
+    if value is None:
+        return None
+    if not (match := _SIZE.fullmatch(str(value))):
+        raise ValueError(f'{value!r} is not a size such as "2GB" or "512MiB"')
+    number, prefix, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix.lower() or " "))
+
+
+def _names(value: Any) -> tuple[str | int, ...] | None:
+    if value is None:
+        return None
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    names = tuple(value) if several else (value,)
+    if not all(isinstance(name, str | numbers.Integral) for name in names):
+        raise ValueError(f"{value!r} is not a name or a list of names")
+    if len(set(names)) < len(names):
+        raise ValueError(f"{value!r} repeats a name")
+    return tuple(name if isinstance(name, str) else int(name) for name in names)
+
+
+def _one_bound(value: Any) -> Bound:
+    text = str(value).strip()
+    try:
+        number = float(text.removesuffix("%") if isinstance(value, str | bool) else value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise ValueError(f'{value!r} is not a number from 0 up or a share of the range like "0.1%"')
+    return f"{number}%" if text.endswith("%") else number
+
+
+def _bound(value: Any) -> Bound | dict[str, Bound] | None:
+    if isinstance(value, Mapping):
+        return {str(name): _one_bound(each) for name, each in value.items()}
+    return None if value is None else _one_bound(value)
+
+
+def _center(value: Any) -> bool | str:
+    if isinstance(value, str):
+        return value
+    if getattr(value, "ndim", 0) == 0 and value in (True, False):
+        return bool(value)
+    raise ValueError('give true, false or the name of a grouping such as "time.month"')
+
+
+def _checked(check: Callable[[Any], Any], spelling: Any) -> PlainValidator:
+    return PlainValidator(check, json_schema_input_type=spelling)
+
+
+_AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Components = Annotated[Count, _checked(_count, Count)]
+Size = Annotated[int | None, _checked(_size, int | str | None)]
+Names = Annotated[tuple[Any, ...] | None, _checked(_names, str | int | list[str | int] | None)]
+MaxError = Annotated[
+    Bound | dict[str, Bound] | None, _checked(_bound, Bound | dict[str, Bound] | None)
+]
+
+
+class Options(BaseModel):
+    """A frozen set of options that refuses unknown names."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_names(cls, given: Any) -> Any:
+        for name in given if isinstance(given, Mapping) else ():
+            if name not in cls.model_fields:
+                raise _UnknownName(name, cls.model_fields)
+        return given
+
+
+class _UnknownName(ValueError):
+    def __init__(self, name: object, known: Iterable[str]) -> None:
+        super().__init__(f"no such option. {suggest(name, known)}")
+        self.name = name
+
+
+class OpenOptions(Options):
+    """How files are read."""
+
+    variable: Names = None
+    """The variable or variables to read."""
+    select: dict[str, Any] | None = None
+    """Per dimension: a label, a list of labels, or a range as {start, stop}."""
+    nodata: float | None = None
+    """The value that stands for missing data, where the file declares none or another."""
+    columns: Names = None
+    """The columns of a table that are features."""
+    labels: Names = None
+    """The columns of a table that label the samples."""
+    concat_dim: str | None = None
+    """The dimension, present or new, along which files are joined."""
+    storage_options: dict[str, Any] | None = Field(None, repr=False)
+    """Settings for fsspec, such as an endpoint and credentials."""
+
+
+class SplitOptions(Options):
+    """Which dimensions are samples and which are features."""
+
+    sample_dims: Names = None
+    """The dimensions that count samples."""
+    feature_dims: Names = None
+    """The dimensions that count features."""
+
+
+class ModelOptions(Options):
+    """What is fitted."""
+
+    n_components: Components = None
+    """A count, a share of the variance in (0, 1], "auto", or null for all."""
+    center: Annotated[bool | str, _checked(_center, bool | str)] = True
+    """Whether to remove the mean, or a grouping such as "time.month" whose means to remove."""
+    scale: Annotated[Literal["std", "noise"] | None, _AnyCase] = None
+    """Divide each feature by its standard deviation or by its estimated noise."""
+    weights: Any = None
+    """Factors for the features: numbers, "coslat", or the name of a coordinate."""
+    sample_weights: Any = None
+    """How often each sample counts: numbers, or the name of a coordinate or label column."""
+    missing: Annotated[Missing, _AnyCase] = "raise"
+    """What to do about scattered gaps."""
+    solver: Annotated[Solver, _AnyCase] = "auto"
+    """The route to the components. All give the same model."""
+
+
+class FitOptions(SplitOptions, ModelOptions):
+    """The options of `fit`."""
+
+    memory: Size = None
+    """The most memory that one process may use, such as "2GB"."""
+
+
+class TransformOptions(Options):
+    """The options of `Model.transform`."""
+
+    whiten: bool = False
+    """Give each component's scores unit variance."""
+
+
+class DenoiseOptions(Options):
+    """The options of `Model.denoise`."""
+
+    smooth: Names = None
+    """Sample dimensions along which the score maps are also filtered."""
+
+
+class CompressOptions(Options):
+    """What `compress` may lose."""
+
+    n_components: Components = None
+    """How many components to store."""
+    max_error: MaxError = None
+    """The largest error of any value: a number, a share like "0.1%", or one per variable."""
+
+
+class OutlierOptions(Options):
+    """The options of `Model.outliers`."""
+
+    confidence: float = Field(0.99, gt=0, lt=1)
+    """The share of normal samples that stay under each limit."""
+
+
+class RegressOptions(Options):
+    """The options of `regress`."""
+
+    folds: int = Field(5, ge=2, le=1000)
+    """The number of contiguous folds for cross-validation."""
+
+
+class AugmentOptions(Options):
+    """The options of `Model.augment`."""
+
+    sigma: float = Field(0.1, ge=0)
+    per: str | int | None
+    seed: int | None = Field(None, ge=0)
+    value_range: tuple[float, float] | None = None
+
+
+AnyOptions = TypeVar("AnyOptions", bound=Options)
+Key = tuple[str | int, ...]
+
+
+def parse(
+    kind: type[AnyOptions], given: Any, where: Callable[[Key], str] = lambda key: ""
+) -> AnyOptions:
+    """Check `given` against `kind`. `where` says where a key was written, for the message."""
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, text = first["loc"], first["msg"].removeprefix("Value error, ")
+        if isinstance(cause := first.get("ctx", {}).get("error"), _UnknownName):
+            key = (*key, str(cause.name))
+        elif first["type"] == "missing":
+            text = "this is required"
+        elif first["type"] in ("model_type", "dict_type"):
+            text = "give keys with values here, as in {key: value}"
+        elif first["type"] == "literal_error":
+            text += f", not {first['input']!r}"
+        name = ".".join(map(str, key))
+        raise OptionError(f"{where(key)}{name}{': ' if name else ''}{text}") from None

@@ -1,0 +1,1 @@
+"""Moments, the fit and the fitted model."""

@@ -1,0 +1,262 @@
+"""A model bound to some data: what `Model`'s methods do once their options are checked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from streampca.engine import blas, projection
+from streampca.engine.execution import budget
+from streampca.engine.grid import Grid
+from streampca.engine.matrix import Matrix, Variable
+from streampca.engine.planner import tile
+from streampca.engine.projection import Projection
+from streampca.engine.source import InMemory, is_dask
+from streampca.errors import DataError, OptionError
+from streampca.kernels import limits, smoothing
+from streampca.kernels.buffers import result_dtype
+from streampca.layout.alignment import Arranged, Places, align
+from streampca.layout.space import check_numbers, named_dims
+from streampca.layout.weighting import group_numbers
+from streampca.readers.containers import Data, wrap
+
+if TYPE_CHECKING:
+    from streampca.pca.model import Model
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Data matched with a model, and cut into tiles."""
+
+    data: Data
+    arranged: Arranged
+    matrix: Matrix
+    projection: Projection
+    places: Places
+
+    @property
+    def operands(self) -> tuple[Matrix, Projection, Places, bool]:
+        return self.matrix, self.projection, self.places, self.data.eager
+
+    def per_sample(self, values: Any, name: str, dim: str, labels: Any) -> Any:
+        """An array (samples…, len(labels)) as the kind of object that came in."""
+        variable = xr.Variable((*self.arranged.space.sample_dims, dim), values)
+        if self.data.kind in ("array", "dask"):
+            return values
+        coords = {k: v for k, v in self.arranged.sample_coords.items() if k not in (name, dim)}
+        return self.data.give({name: variable}, {**coords, dim: labels})
+
+    def per_value(self, arrays: list[Any], units: bool = True) -> Any:
+        """One array per variable, labelled as the data was."""
+        dataset, variables = self.arranged.dataset, {}
+        for part, values in zip(self.arranged.space.parts, arrays, strict=True):
+            variables[part.name] = xr.Variable(part.dims, values, part.attrs if units else {})
+        if self.data.several and units:
+            variables = {
+                name: variables.get(name, dataset.variables[name]) for name in dataset.data_vars
+            }
+        return self.data.give(variables, dataset.coords, dataset.attrs, self.data.several)
+
+
+def tiled(matrix: Matrix, memory: int | None, eager: bool) -> Matrix:
+    room = budget(memory, local=eager)
+    return matrix.tiled(tile(matrix.geometry, room, whole=eager or not matrix.known))
+
+
+def bind(model: Model, given: Any) -> Bound:
+    data = wrap(given)
+    arranged = align(data.dataset, model.space, data.several, data.plain)
+    basis = model.basis if arranged.order is None else model.basis.columns(arranged.order)
+    groups = model.grouping and group_numbers(model.grouping.name, arranged, model.grouping.labels)
+    matrix = tiled(arranged.matrix.adding(groups=groups), model.memory, data.eager)
+    with_rule = Projection(basis, model.missing, result_dtype(matrix.dtype))
+    return Bound(data, arranged, matrix, with_rule, arranged.places)
+
+
+def transform(model: Model, given: Any, whiten: bool) -> Any:
+    bound = bind(model, given)
+    scores = projection.scores_of(*bound.operands, model.basis.whitening if whiten else None)
+    return bound.per_sample(scores, "scores", "component", model.numbers)
+
+
+def _components_of(model: Model, data: Data) -> tuple[xr.Variable, Any]:
+    """The scores with their components last, and which of the model's those are."""
+    if len(data.dataset.data_vars) != 1:
+        raise DataError("Scores are one array. Pick it from the Dataset.")
+    variable = data.dataset.variables[next(iter(data.dataset.data_vars))]
+    check_numbers("The scores", variable.dtype)
+    dim = "component" if "component" in variable.dims else variable.dims[-1]
+    which = np.arange(variable.sizes[dim])
+    if dim in data.dataset.coords:
+        names = pd.Series(data.dataset[dim].values).astype(str).str.removeprefix("component_")
+        numbered = names.str.isdigit().all() and (dim == "component" or "0" not in names.values)
+        which = names.to_numpy(int) - 1 if numbered else which
+    if len(which) and not 0 <= which.min() <= which.max() < model.n_components:
+        raise DataError(
+            f"The scores have components {which.min() + 1} to {which.max() + 1}, but the model has "
+            f"1 to {model.n_components}. Use the model that made them."
+        )
+    return variable.transpose(..., dim), which
+
+
+def inverse_transform(model: Model, given: Any, whiten: bool) -> Any:
+    data, space, basis = wrap(given), model.space, model.basis
+    scores, which = _components_of(model, data)
+    samples = scores.dims[:-1]
+    if len(samples) == len(space.sample_dims) and (data.plain or data.kind.endswith("frame")):
+        samples = space.sample_dims
+    if clash := set(samples) & set(space.feature_dims):
+        raise DataError(f"The scores have the feature dimension {min(clash)!r}. Rename it.")
+    renamed, sizes = (
+        dict(zip(scores.dims, samples, strict=False)),
+        dict(zip(samples, scores.shape, strict=False)),
+    )
+    coords = {
+        renamed.get(name, name): xr.Variable([renamed[d] for d in v.dims], v.data, v.attrs)
+        if samples != scores.dims[:-1]
+        else v
+        for name in data.dataset.coords
+        if set((v := data.dataset.variables[name]).dims) <= set(renamed)
+    }
+    if data.kind == "frame":  # Its index labels the result; it is no coordinate of the fit.
+        coords.pop(samples[0], None)
+    coords = {**space.coords, **coords}
+
+    values, parts, blanks = scores.data, [], []
+    for part in space.parts:
+        dims = (
+            part.dims if set(samples) == set(space.sample_dims) else (*samples, *part.feature_dims)
+        )
+        shape = [
+            {**sizes, **dict(zip(part.feature_dims, part.shape, strict=True))}[d] for d in dims
+        ]
+        axes = (tuple(dims.index(d) for d in each) for each in (samples, part.feature_dims))
+        if np.isnan(shape).any():
+            blank = values[:, :1].map_blocks(
+                np.repeat, part.size, 1, chunks=(values.chunks[0], (part.size,))
+            )
+        else:
+            blank = InMemory(np.broadcast_to(np.zeros((), result_dtype(scores.dtype)), shape))
+        parts.append(replace(part, dims=dims))
+        blanks.append(Variable(blank, *axes))
+    arranged = Arranged(
+        xr.Dataset({"scores": ((*samples, "component"), values)}, coords),
+        replace(space, parts=tuple(parts), sample_dims=samples),
+    )
+    groups = model.grouping and group_numbers(model.grouping.name, arranged, model.grouping.labels)
+    eager = data.eager
+    if eager and is_dask(values):
+        values = values.compute()
+    matrix = Matrix(tuple(blanks)).adding(scores=values, groups=groups)
+    geometry = matrix.geometry
+    if (
+        is_dask(values) and matrix.known
+    ):  # Follow the scores' blocks, split where results are large.
+        rows = Grid(geometry.samples.shape, values.chunks[:-1])
+        geometry = replace(
+            geometry, samples=rows.shrunk(max(2**23 // space.size, 1)), in_memory=False
+        )
+    matrix = matrix.tiled(tile(geometry, budget(model.memory, local=eager), whole=True))
+
+    if not np.array_equal(which, np.arange(len(which))):
+        basis = replace(basis, vectors=basis.vectors[which], variance=basis.variance[which])
+    gains = np.sqrt(basis.variance[: len(which)]) if whiten else None
+    with_rule = Projection(basis, model.missing, result_dtype(scores.dtype))
+    arrays = projection.restored(matrix, with_rule, DataError, eager, gains)
+    variables = {
+        p.name: xr.Variable(p.dims, x, p.attrs) for p, x in zip(parts, arrays, strict=True)
+    }
+    return replace(data, original=data.original[[]] if data.kind.endswith("frame") else None).give(
+        variables, coords, space.attrs, space.several
+    )
+
+
+def _smoothed(bound: Bound, smooth: tuple[Any, ...]) -> Any:
+    dims = bound.arranged.space.sample_dims
+    every = bound.arranged.space.parts[0].dims
+    chosen = named_dims(smooth, every, "smooth", bound.arranged.dataset.coords)
+    if not set(chosen) <= set(dims) or len(chosen) > 3:
+        raise OptionError(
+            f"smooth takes up to three of the sample dimensions {dims}, not {chosen}."
+        )
+    axes = tuple(sorted(dims.index(dim) for dim in chosen))
+    scores = da.asarray(projection.scores_of(*bound.operands))
+    # Blocks start on whole windows, so that every block slides its windows in the same phase.
+    size, halo = smoothing.window(len(axes)), smoothing.reach(len(axes))
+    side = {1: 64, 2: 8, 3: 4}[len(axes)] * halo
+    sides = {
+        a: max(side, scores.chunksize[a] // size * size) if len(axes) == 1 else side for a in axes
+    }
+    chunks = {}
+    for axis, length in sides.items():
+        whole, rest = divmod(scores.shape[axis], length)
+        chunks[axis] = (length,) * (whole - 1) + (length + rest,) if whole else (rest,)
+    deviation = np.sqrt(
+        max(bound.projection.basis.level, 1e-12 * bound.projection.basis.variance[0])
+    )
+    result = da.map_overlap(
+        _smooth_block,
+        scores.rechunk(chunks, method="tasks"),
+        depth={axis: halo if len(chunks[axis]) > 1 else 0 for axis in axes},
+        boundary="none",
+        meta=np.empty((0,) * scores.ndim, scores.dtype),
+        axes=axes,
+        deviation=float(deviation),
+    )
+    return result.compute(scheduler="threads") if bound.data.eager else result
+
+
+def _smooth_block(scores: Any, axes: tuple[int, ...], deviation: float) -> Any:
+    return blas.single_threaded(smoothing.smooth, scores, axes, deviation)
+
+
+def denoise(model: Model, given: Any, smooth: tuple[Any, ...] | None) -> Any:
+    if not model.n_components:
+        raise OptionError(
+            "No component stands above the noise, so denoising would leave only the mean. "
+            "Give n_components as a number to keep some all the same."
+        )
+    bound, basis = bind(model, wrap(given).with_lengths() if smooth else given), model.basis
+    gains = basis.gains
+    if smooth:
+        bound = replace(bound, matrix=bound.matrix.adding(scores=_smoothed(bound, smooth)))
+        # The filter has done the part of the shrinking that is due to noise in the scores.
+        gains = np.minimum(
+            gains / np.maximum(1 - basis.level / np.maximum(basis.variance, 1e-300), 1e-3), 1
+        )
+    return bound.per_value(
+        projection.restored(*bound.operands, None if (gains == 1).all() else gains)
+    )
+
+
+def outliers(model: Model, given: Any, confidence: float) -> Any:
+    bound, basis = bind(model, wrap(given).with_lengths()), model.basis
+    both, dims = projection.distances(*bound.operands), bound.arranged.space.sample_dims
+    t2, q = both[..., 0], both[..., 1]
+    t2_limit = limits.t2_limit(int(np.count_nonzero(basis.whitening)), model.n_samples, confidence)
+    rank = int(min(model.n_samples - 1, basis.present.sum()))
+    q_limit = limits.q_limit(basis.variance, model.total_variance, model.squares, rank, confidence)
+    alarm = (t2 > t2_limit) | (q > q_limit)
+    found = {
+        "t2": (dims, t2),
+        "q": (dims, q),
+        "t2_limit": t2_limit,
+        "q_limit": q_limit,
+        "alarm": (dims, alarm),
+    }
+    if bound.data.kind == "frame":
+        columns = {name: x[1] if isinstance(x, tuple) else x for name, x in found.items()}
+        return pd.DataFrame(columns, bound.data.original.index)
+    variables = {name: xr.as_variable(value, name) for name, value in found.items()}
+    coords = {name: c for name, c in bound.arranged.sample_coords.items() if name not in found}
+    return bound.data.give(variables, coords, {"confidence": confidence}, several=True)
+
+
+def contributions(model: Model, given: Any) -> Any:
+    bound = bind(model, given)
+    return bound.per_value(projection.contributions(*bound.operands), units=False)

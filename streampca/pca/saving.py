@@ -1,0 +1,100 @@
+"""Models and moments as zarr groups: flat arrays, and a subgroup with the features' labels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import xarray as xr
+
+from streampca.layout.space import Part, Space
+from streampca.pca.setup import Grouping
+from streampca.storage.location import Location
+from streampca.storage.producing import Output, produce_one, record
+from streampca.storage.zarr_reading import read_group
+from streampca.storage.zarr_writing import Group
+
+_DIMS = {
+    "shift": ("group", "feature"),
+    "offset": ("group", "feature"),
+    "count": ("group",),
+    "components": ("component", "feature"),
+    "explained_variance": ("component",),
+    "gains": ("component",),
+    "scatter": ("feature", "feature_2"),
+    "ends": ("end", "feature"),
+}
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What a store holds."""
+
+    kind: str
+    arrays: dict[str, Any]
+    figures: dict[str, Any]
+    space: Space
+    grouping: Grouping | None
+    made: dict[str, Any]
+
+    def output(self, location: Location) -> Output:
+        arrays = {
+            n: (_DIMS.get(n, ("feature",)), x) for n, x in self.arrays.items() if x is not None
+        }
+        groups = {"group": self.grouping.labels} if self.grouping else {}
+        main = Group.of(xr.Dataset(arrays, groups), location)
+        labels = Group.of(
+            xr.Dataset(coords=self.space.coords, attrs=self.space.attrs),
+            location / "labels",
+            "small",
+        )
+
+        def finish(_figures: Any, made: dict[str, Any]) -> None:
+            main.create()
+            labels.create()
+            labels.seal()
+            space = {
+                "variables": [asdict(part) for part in self.space.parts],
+                "sample_dims": self.space.sample_dims,
+                "several": self.space.several,
+                "labels": labels.listing,
+            }
+            figures = {n: None if x != x or x == math.inf else x for n, x in self.figures.items()}
+            grouping = self.grouping and self.grouping.name
+            main.seal(
+                {
+                    **made,
+                    "kind": self.kind,
+                    "figures": figures,
+                    "space": space,
+                    "grouping": grouping,
+                }
+            )
+
+        return Output(lambda: None, [], finish)
+
+    def save(self, path: Any, overwrite: bool, storage_options: Any, inputs: Sequence[str]) -> None:
+        made = record(self.made.get("input", []), self.made.get("settings", {}))
+        produce_one(Location.of(path, storage_options), overwrite, made, inputs, self.output)
+
+    @classmethod
+    def read(cls, location: Location, mark: dict[str, Any]) -> Saved:
+        main, space = read_group(location, mark), mark["space"]
+        labels = read_group(location / "labels", space["labels"])
+        parts = tuple(
+            Part(
+                p["name"], tuple(p["dims"]), tuple(p["feature_dims"]), tuple(p["shape"]), p["attrs"]
+            )
+            for p in space["variables"]
+        )
+        coords = {name: xr.Variable(f.dims, f.load(), f.attrs) for name, f in labels.coords.items()}
+        return cls(
+            mark["kind"],
+            {name: field.load() for name, field in main.variables.items()},
+            {name: math.nan if x is None else x for name, x in mark["figures"].items()},
+            Space(parts, tuple(space["sample_dims"]), coords, labels.attrs, space["several"]),
+            mark["grouping"] and Grouping(mark["grouping"], main.coords["group"].load()),
+            {name: mark[name] for name in ("version", "settings", "input")},
+        )

@@ -1,0 +1,199 @@
+"""From data and options to a matrix and a problem, without reading values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from streampca.engine import planner
+from streampca.engine.execution import budget
+from streampca.engine.matrix import Matrix, Variable
+from streampca.engine.problem import Problem
+from streampca.engine.views import Flattened, Joined
+from streampca.errors import DataError, OptionError
+from streampca.kernels.buffers import Array
+from streampca.kernels.sums import BadValue
+from streampca.layout.alignment import Arranged, align
+from streampca.layout.space import Space, find_space, same_units
+from streampca.layout.weighting import feature_weights, group_labels, group_numbers, per_sample
+from streampca.options import FitOptions, OpenOptions, SplitOptions
+from streampca.readers.containers import Data, from_files, is_path, wrap
+from streampca.readers.joining import MismatchError
+from streampca.readers.opening import as_dataset, find_files, read_files
+from streampca.storage.contents import Contents
+from streampca.storage.producing import inputs_of
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """The groups whose own means are removed."""
+
+    name: str
+    """As the user wrote it, such as "time.month"."""
+    labels: Array
+
+    @property
+    def lead(self) -> dict[str, Array]:
+        return {self.name.rpartition(".")[2]: self.labels}
+
+
+Scenes = dict[str, Data]
+"""Data that shares its features but need not share a shape, by name."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    scenes: dict[str, Arranged]
+    matrix: Matrix
+    problem: Problem
+    grouping: Grouping | None
+    options: FitOptions
+
+    @property
+    def space(self) -> Space:
+        return next(iter(self.scenes.values())).space
+
+    @property
+    def inputs(self) -> list[str]:
+        return (
+            []
+            if self.matrix.in_memory
+            else [p for s in self.scenes.values() for p in inputs_of(s.dataset)]
+        )
+
+    def plan(self, solver: Any = None) -> planner.Plan:
+        room = budget(self.options.memory, local=self.matrix.in_memory)
+        solver = solver or (self.options.solver if self.matrix.known else "covariance")
+        p = self.problem
+        found = planner.plan(self.matrix.geometry, p.count, solver, p.groups, room)
+        if p.scale == "noise" and found.solver != "covariance":
+            found = replace(found, passes=3 * found.passes)
+        if p.missing == "fill":
+            found = replace(
+                found, repeats=f"{found.repeats}; with gaps to fill, 5 to 50 times as many"
+            )
+        return found if self.matrix.known else replace(found, n_samples=-1)
+
+    def describe(self, bad: BadValue) -> DataError:
+        if len(self.scenes) == 1:
+            return next(iter(self.scenes.values())).places(bad)
+        sample = bad.sample
+        for name, scene in self.scenes.items():
+            if sample < scene.matrix.geometry.n:
+                places = replace(next(iter(self.scenes.values())).places, sample_shape=(np.nan,))
+                return DataError(f"In {name}: {places(bad)}")
+            sample -= scene.matrix.geometry.n
+        raise bad
+
+
+def scenes_in(parts: list[Contents], reading: OpenOptions, split: SplitOptions) -> Scenes:
+    """The files joined along their samples if they can be, and one by one otherwise."""
+    if len(parts) == 1 or reading.concat_dim:
+        return {parts[0].name: from_files(as_dataset(parts, reading))}
+    try:
+        joined = from_files(as_dataset(parts, reading))
+        first = from_files(as_dataset(parts[:1], reading.model_copy(update={"select": None})))
+        whole = (
+            from_files(as_dataset(parts, reading.model_copy(update={"select": None})))
+            if reading.select
+            else joined
+        )
+        features = find_space(whole.dataset, split, whole.several, whole.plain).feature_dims
+        if all(whole.dataset.sizes[dim] == first.dataset.sizes.get(dim) for dim in features):
+            return {parts[0].name: joined}
+    except MismatchError:
+        pass
+    return {part.name: from_files(as_dataset([part], reading)) for part in parts}
+
+
+def scenes_of(data: Any, split: SplitOptions) -> Scenes:
+    if is_path(data):
+        return scenes_in(read_files(find_files(data), OpenOptions()), OpenOptions(), split)
+    if isinstance(data, list | tuple) and data and isinstance(data[0], xr.DataArray | xr.Dataset):
+        return {f"item {number} of the list": wrap(each) for number, each in enumerate(data)}
+    return {"the data": wrap(data)}
+
+
+def _arranged(scenes: Scenes, options: FitOptions) -> dict[str, Arranged]:
+    (first_name, first), *others = scenes.items()
+    space = find_space(first.dataset, options, first.several, first.plain)
+    found = {first_name: Arranged(first.dataset, space)}
+    for name, data in others:
+        try:
+            found[name] = align(data.dataset, space, data.several, data.plain)
+        except DataError as error:
+            raise DataError(f"{name} differs from {first_name}. {error}") from None
+    return found
+
+
+def _stacked(matrices: list[Matrix], scenes: list[Arranged], memory: int | None) -> Matrix:
+    """Scenes one after another, each block after block."""
+    if any(matrix.in_graph for matrix in matrices):
+        raise DataError("A list of data must hold arrays in memory or files from streampca.open.")
+    room = budget(memory)
+    matrices = [
+        matrix.tiled(planner.tile(matrix.geometry, room, whole=True)) for matrix in matrices
+    ]
+    sources = tuple(
+        Flattened(matrix, None if scene.order is None else np.argsort(scene.order))
+        for matrix, scene in zip(matrices, scenes, strict=True)
+    )
+    extras = {
+        name: np.concatenate(
+            [x.extras[name][x.rows.box(b)].ravel() for x in matrices for b in range(len(x.rows))]
+        )
+        for name in matrices[0].extras
+    }
+    return Matrix((Variable(Joined(sources, 0), (0,), (1,)),), extras)
+
+
+def refuse_mixed_units(space: Space, options: FitOptions) -> None:
+    units = [part.attrs["units"] for part in space.parts if part.attrs.get("units")]
+    if (
+        options.scale is None
+        and options.weights is None
+        and not all(same_units(units[0], u) for u in units)
+    ):
+        raise OptionError(
+            f"The variables have different units ({', '.join(dict.fromkeys(map(str, units)))}), so "
+            'their variances cannot be compared. Pass scale="std" or `weights`, or pick one variable.'
+        )
+
+
+def resolution(dtype: np.dtype[Any]) -> float:
+    return float(np.finfo(dtype if dtype.kind == "f" else np.float64).eps)
+
+
+def set_up(scenes: Scenes, options: FitOptions) -> Setup:
+    arranged = _arranged(scenes, options)
+    each = list(arranged.values())
+    wide = each[0].space.size > 8192 or options.solver in ("gram", "krylov")
+    if not each[0].matrix.known and (wide or options.sample_weights is not None):
+        return set_up({name: data.with_lengths() for name, data in scenes.items()}, options)
+    grouping = None
+    if isinstance(options.center, str):
+        labels = np.concatenate(
+            [group_labels(options.center, scene).values.ravel() for scene in each]
+        )
+        grouping = Grouping(options.center, np.unique(labels))
+    matrices = [
+        scene.matrix.adding(
+            weights=per_sample(options.sample_weights, scene, "sample_weights"),
+            groups=grouping and group_numbers(grouping.name, scene, grouping.labels),
+        )
+        for scene in each
+    ]
+    matrix = matrices[0] if len(each) == 1 else _stacked(matrices, each, options.memory)
+    problem = Problem(
+        options.n_components,
+        options.center is not False,
+        options.scale,
+        feature_weights(options.weights, each[0]),
+        options.missing,
+        len(grouping.labels) if grouping else 1,
+        resolution(matrix.dtype),
+    )
+    return Setup(arranged, matrix, problem, grouping, options)

@@ -1,0 +1,58 @@
+"""`write`: any result, computed into a file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from streampca.readers.containers import wrap
+from streampca.storage.contents import UNNAMED
+from streampca.storage.formats import number_type, streamable, writer_for
+from streampca.storage.location import Location
+from streampca.storage.producing import inputs_of, produce_one, record
+
+
+def dataset_of(given: Any) -> xr.Dataset:
+    """Any kind of data as a Dataset to store. In a frame every column is kept."""
+    if isinstance(given, pd.DataFrame):
+        given = given.astype(dict.fromkeys(given.select_dtypes("integer"), "float64"))
+    data = wrap(given).with_lengths()
+    dataset = data.dataset
+    if data.kind == "frame":
+        if given.index.name not in (None, "sample") and "sample" in dataset.coords:
+            dataset = dataset.drop_vars("sample")
+        if given.columns.name == "component":
+            dataset = dataset.rename({"feature": "component", UNNAMED: "scores"})
+    return dataset
+
+
+def write(
+    data: Any,
+    target: Any,
+    *,
+    dtype: Any = None,
+    overwrite: bool = False,
+    storage_options: Any = None,
+) -> None:
+    """Compute `data` into `target`, block by block.
+
+    The result is built beside the target and moved into place when it is whole.
+
+    Parameters
+    ----------
+    target
+        A path or URL. Its suffix picks the format: .zarr, .nc, .npy or .parquet.
+    dtype
+        The type to store. For an integer type, values are rounded and clipped to its range.
+    overwrite
+        Replace an existing file, or a folder that streampca wrote. An input is never replaced.
+    """
+    location = Location.of(target, storage_options)
+    writer, dataset, stored = writer_for(location), dataset_of(data), number_type(dtype)
+    inputs = inputs_of(dataset)
+    made = record(inputs, {} if stored is None else {"dtype": str(stored)})
+    produce_one(
+        location, overwrite, made, inputs, lambda place: writer(streamable(dataset, stored), place)
+    )

@@ -1,0 +1,194 @@
+"""How a text table is written, judged from its first lines: dialect, header and column types."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+import tempfile
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+
+import duckdb
+import numpy as np
+import pandas as pd
+
+from streampca.engine.progress import log
+from streampca.errors import DataError
+
+ABSENT = sorted(
+    {
+        spell(word)
+        for word in ("", "NA", "N/A", "NaN", "null", "none", "#N/A", "<NA>")
+        for spell in (str, str.lower, str.upper, str.title)
+    }
+)
+_DIGITS = r"[+-]?(?:\d+{0}?\d*|{0}\d+)(?:[eE][+-]?\d+)?|[+-]?(?i:inf|infinity)"
+NUMBER = {".": re.compile(_DIGITS.format(r"\.")), ",": re.compile(_DIGITS.format(","))}
+_NUMBER_LIKE = re.compile(
+    r"[+\-−<>(]?[$€£]?\s?[+-]?[.,]?\d[\d.,'\s]*(?:[eE][+-]?\d+)?\s?[%$€£)]?|[+-]?(?i:inf|infinity)"
+)
+_DATE_LIKE = re.compile(
+    r"\d{1,4}([./-])\w{1,9}\1\d{2,4}\b.*|\d{4}-\d\d|\d{1,2} \w{3,9},? \d{4}.*|\w{3,9} \d{1,2},? \d{4}.*"
+)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    quote: str
+    escape: str | None
+    decimal: str
+    skip: int
+    """Lines before the first row of data."""
+    names: tuple[str, ...]
+    """An empty name marks a column that only a trailing separator made."""
+
+
+def _separators(lines: list[str], name: str) -> tuple[str, str, str | None]:
+    """DuckDB's verdict on the last lines, which are data whatever stands above them."""
+    body = lines[len(lines) // 2 :][-40:] if len(lines) > 3 else lines
+    if sum(line.count('"') for line in body) % 2:
+        body = lines
+    # Where a semicolon or tab is on every line, commas are decimal marks or text.
+    forced = [d for d in ";\t" if all(d in line for line in body)][:1]
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as database:
+        with open(path := os.path.join(folder, "head.csv"), "w", encoding="utf-8") as file:
+            file.write("\n".join(body) + "\n")
+        query = f"SELECT Delimiter, Quote, Escape FROM sniff_csv(?, all_varchar=true, ignore_errors=true{', delim=?' * len(forced)})"
+        try:
+            found = database.execute(query, [path, *forced]).fetchall()[0]
+        except duckdb.Error:
+            raise DataError(f"{name} is not a table with one separator. Save it as CSV.") from None
+    delimiter, _, escape = found
+    return delimiter, '"', "\\" if escape == "\\" else None
+
+
+def is_numeric(cells: list[str]) -> bool:
+    """A few stray words do not make a label of a column: they are errors when it is read."""
+    values = [cell for cell in cells if cell not in ABSENT]
+    words = {v for v in values if not _NUMBER_LIKE.fullmatch(v) or _DATE_LIKE.fullmatch(v)}
+    return sum(value not in words for value in values) >= len(words)
+
+
+def _decimal(columns: list[list[str]], delimiter: str, name: str) -> str:
+    cells = [cell for column in columns if is_numeric(column) for cell in column]
+    marked = {m: [c for c in cells if m in c and NUMBER[m].fullmatch(c)] for m in ".,"}
+    if len(marked[","]) <= len(marked["."]):
+        return "."
+    if delimiter != ";" and all(_THOUSANDS.fullmatch(cell) for cell in marked[","]):
+        raise DataError(
+            f"In {name}, the comma of {marked[','][0]!r} may mark decimals or thousands. "
+            "Save the numbers without thousands separators and with a decimal point."
+        )
+    return ","
+
+
+def _is_header(row: list[str], below: list[list[str]]) -> bool:
+    """A row of numbers is a header only if it runs in order, as wavelengths do, and stands out."""
+    numeric = [i for i, column in enumerate(zip(*below, strict=False)) if is_numeric(list(column))]
+    top = [row[i] for i in numeric]
+    if not below or not all(is_numeric([cell]) for cell in top) or not numeric:
+        return True
+    rest = [[line[i] for i in numeric] for line in below]
+    table = (
+        pd.DataFrame([top, *rest])
+        .replace(",", ".", regex=True)
+        .apply(pd.to_numeric, errors="coerce")
+    )
+    first, others = table.iloc[0].dropna(), table.iloc[1:]
+    ordered = (
+        len(first) > 1
+        and first.is_unique
+        and (first.is_monotonic_increasing or first.is_monotonic_decreasing)
+    )
+    counted = list(first) == list(range(len(first))) and (others % 1 > 0).any(axis=None)
+    span = others.max() - others.min()
+    outside = (
+        (table.iloc[0] > others.max() + span) | (table.iloc[0] < others.min() - span)
+    ).mean() > 0.5
+    return bool(ordered and (counted or (outside and len(below) >= 5)))
+
+
+def sniff(text: str, name: str) -> tuple[Dialect, list[list[str]]]:
+    """The dialect, and the first cells of each column."""
+    lines = [line for line in re.split(r"\r\n|\r|\n", text) if line.strip(' \t,;|"')]
+    if not lines:
+        raise DataError(f"{name} is empty.")
+    delimiter, quote, escape = _separators(lines, name)
+    reader = csv.reader(
+        io.StringIO(text, newline=""), delimiter=delimiter, quotechar=quote, escapechar=escape
+    )
+    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    rows = [(line, row) for line, row in rows if any(row)]
+    width = Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
+    filled = sum(any(row[i] for _, row in rows if len(row) == width) for i in range(width))
+
+    def is_title(at: int) -> bool:
+        """Too short or too empty for a header, or text with the real header still below it."""
+        row, below = rows[at][1], [row for _, row in rows[at + 1 : at + 2]]
+        wordy = not any(cell and is_numeric([cell]) for line in (row, *below) for cell in line)
+        sparse = sum(map(bool, row)) < (2 if filled > 2 else filled) and not is_numeric([max(row)])
+        emptier = (
+            wordy
+            and bool(below)
+            and len(below[0]) == width
+            and sum(map(bool, row)) < sum(map(bool, below[0]))
+        )
+        return (
+            len(row) != width
+            or (sparse and (filled > 2 or wordy))
+            or emptier
+            or (row[0][:1] == "#" and wordy)
+        )
+
+    top = next((at for at in range(len(rows)) if not is_title(at)), 0)
+    below = [row for _, row in rows[top + 1 :] if len(row) == width]
+    names, skip = rows[top][1], rows[top][0]
+    if not _is_header(names, below[:200]):
+        below, names, skip = [names, *below], [""] * width, rows[top - 1][0] if top else 0
+        if (
+            top
+            and len(header := rows[top - 1][1]) == width - 1 > 1
+            and not any(is_numeric([c]) for c in header)
+        ):
+            names = (
+                ["", *header] if any(row[-1] for row in below) else [*header, ""]
+            )  # As R writes.
+        elif top and len(header) > 1 and all(header) and width < len(header):
+            raise DataError(
+                f"The header of {name} has {len(header)} names for {width} columns. Mend it."
+            )
+    columns = [list(column) for column in zip(*below, strict=True)] or [[] for _ in names]
+    names = [n or (f"column{i}" if any(columns[i]) else "") for i, n in enumerate(names)]
+    return Dialect(
+        delimiter, quote, escape, _decimal(columns, delimiter, name), skip, tuple(names)
+    ), columns
+
+
+def date_format(cells: list[str], where: str) -> str | None:
+    """The one format that reads all of `cells` as dates, if there is one."""
+    values = [cell for cell in cells if cell not in ABSENT]
+    if not values or not all(map(_DATE_LIKE.fullmatch, values)):
+        return None
+    formats: list[str | None] = ["ISO8601"]
+    if not re.match(r"\d{4}-", values[0]):
+        with warnings.catch_warnings(action="ignore"):
+            guess = pd.tseries.api.guess_datetime_format
+            formats = [
+                guess(values[0], dayfirst=first and not values[0][:4].isdigit())
+                for first in (False, True)
+            ]
+    readings = {
+        f: pd.to_datetime(values, format=f, errors="coerce", utc=True) for f in formats if f
+    }
+    fitting = [f for f, dates in readings.items() if dates.notna().all()]
+    if len(fitting) > 1 and not np.array_equal(*(readings[f] for f in fitting)):
+        if "." in values[0][:3]:  # Dates with points put the day first.
+            return fitting[1]
+        log.warning("%s stays text: in %r the day or the month may come first.", where, values[0])
+        return None
+    return fitting[0] if fitting else None

@@ -1,0 +1,166 @@
+"""Tables of any format as (sample, feature): which columns are features, and reading them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Protocol
+
+import numpy as np
+
+from streampca.engine.grid import Box
+from streampca.engine.source import fresh_identity
+from streampca.engine.views import concatenated, overlapping
+from streampca.errors import DataError, OptionError
+from streampca.kernels.buffers import Array
+from streampca.options import OpenOptions, suggest
+from streampca.storage.contents import UNNAMED, Contents, Field
+from streampca.storage.location import reading
+
+RISING_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Column:
+    name: Any
+    dtype: np.dtype[Any]
+    width: int | None = None
+    """The length of a list column."""
+
+    @property
+    def numeric(self) -> bool:
+        return self.dtype.kind in "biuf"
+
+    @property
+    def features(self) -> list[Any]:
+        return (
+            [self.name] if self.width is None else [f"{self.name}[{i}]" for i in range(self.width)]
+        )
+
+
+class Table(Protocol):
+    """A file of rows in pieces that can be read one by one."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def lengths(self) -> tuple[int, ...]: ...
+
+    def read(self, piece: int, columns: Sequence[Column]) -> list[Array]: ...
+
+
+def rises(values: Array) -> bool:
+    """Whether whole numbers rise strictly for long enough to look like an id or an epoch."""
+    whole = len(values) >= RISING_ROWS and values.dtype.kind in "iu"
+    return bool(whole and (values[1:] > values[:-1]).all())
+
+
+def _find(
+    names: Sequence[Any] | None, columns: Sequence[Column], option: str, where: str
+) -> list[Column]:
+    exact = {str(column.name): column for column in columns}
+    loose = {name.casefold(): column for name, column in exact.items()}
+    found = []
+    for name in map(str, names or ()):
+        if (column := exact.get(name) or loose.get(name.strip().casefold())) is None:
+            raise OptionError(f"{option}: {where} has no column {name!r}. {suggest(name, exact)}")
+        found.append(column)
+    return found
+
+
+def sort_columns(
+    where: str,
+    columns: Sequence[Column],
+    options: OpenOptions,
+    is_counter: Callable[[Column], bool],
+    remedy: str = "List it under `labels` if it labels the samples, or under `columns` if it is a feature.",
+) -> tuple[list[Column], list[Column]]:
+    """The features and the labels."""
+    names = [column.name for column in columns]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise DataError(f"{where} has two columns named {twice!r}. Rename one.")
+    labels = _find(options.labels, columns, "labels", where)
+    features = _find(options.columns, columns, "columns", where)
+    if both := [column.name for column in labels if column in features]:
+        raise OptionError(f"{both[0]!r} is under both `columns` and `labels`. Choose one.")
+    if options.columns is None:
+        features = [column for column in columns if column.numeric and column not in labels]
+        if counter := next(filter(is_counter, features), None):
+            raise DataError(
+                f"In {where}, the whole numbers of column {counter.name!r} rise in every row, like "
+                f"an id or an epoch. {remedy}"
+            )
+    if not features:
+        raise DataError(
+            f"{where} has no column of numbers among {names[:8]}. Check its separator and header."
+        )
+    taken = {column.name for column in features}
+    return features, [c for c in columns if c in labels or not (c.numeric or c.name in taken)]
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Some columns of a table as a matrix or, for a `label`, one column as a vector."""
+
+    table: Table
+    columns: tuple[Column, ...]
+    label: bool = False
+    identity: str = field(default_factory=fresh_identity)
+
+    paths = property(lambda self: (self.table.name,))
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(*{column.dtype for column in self.columns})
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(1 if c.width is None else c.width for c in self.columns)]
+
+    @cached_property
+    def _edges(self) -> list[int]:
+        return [0, *accumulate(self.table.lengths)]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self._edges[-1], self._starts[-1])[: 2 - self.label]
+
+    @property
+    def chunks(self) -> tuple[Any, ...]:
+        return (tuple(filter(None, self.table.lengths)) or 1, self._starts[-1])[: 2 - self.label]
+
+    def read(self, region: Box) -> Array:
+        with reading(self.table.name):
+            pieces = overlapping(self._edges, region[0])
+            return concatenated([self._piece(piece)[rows, *region[1:]] for piece, rows in pieces])
+
+    def _piece(self, piece: int) -> Array:
+        if self.label or (len(self.columns) == 1 and self.columns[0].width):
+            return self.table.read(piece, self.columns)[0].astype(self.dtype, copy=False)
+        rows = self.table.lengths[piece]
+        values = np.empty((rows, self._starts[-1]), self.dtype, order="F")
+        # A large piece is read a few columns at a time, so that it is never in memory twice.
+        step = max(2**24 // max(rows, 1), 1)
+        for first in range(0, len(self.columns), step):
+            found = self.table.read(piece, self.columns[first : first + step])
+            for number, column in enumerate(found, first):
+                values[:, self._starts[number] : self._starts[number + 1]] = column.reshape(
+                    rows, -1
+                )
+        return values
+
+
+def table_contents(table: Table, features: list[Column], labels: list[Column]) -> Contents:
+    names = np.array([name for column in features for name in column.features], object)
+    coords = {"feature": Field(("feature",), names)}
+    for column in labels:
+        name = (
+            f"{column.name}_" if column.name in ("feature", "component", UNNAMED) else column.name
+        )
+        coords[name] = Field(("sample",), Columns(table, (column,), label=True))
+    data = Field(("sample", "feature"), Columns(table, tuple(features)))
+    return Contents(table.name, {UNNAMED: data}, coords)

@@ -1,0 +1,288 @@
+"""CSV and TSV: one scan finds where the rows are, then pieces are parsed independently."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import charset_normalizer
+import fsspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.csv
+
+from streampca.errors import DataError
+from streampca.kernels.buffers import Array
+from streampca.options import OpenOptions
+from streampca.readers.dialect import ABSENT, NUMBER, Dialect, date_format, is_numeric, sniff
+from streampca.readers.streams import Stream
+from streampca.readers.tables import Column, rises, sort_columns, table_contents
+from streampca.storage.contents import Contents
+from streampca.storage.location import Location
+
+COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip", ".zst": "zstd"}
+_PIECE_BYTES = 2**23
+_HEAD_LINES = 300
+
+
+def _open(location: Location, encoding: str = "utf_8") -> Any:
+    """The file as a stream of UTF-8."""
+    file, method = location.open(), COMPRESSED.get(location.suffix)
+    if method == "zstd":
+        file = pa.input_stream(file, compression=method)
+    elif method:
+        file = fsspec.compression.compr[method](file, mode="rb")
+    return (
+        file
+        if encoding == "utf_8"
+        else pa.transcoding_input_stream(pa.input_stream(file), encoding, "utf_8")
+    )
+
+
+def _head(location: Location) -> tuple[str, str]:
+    """The first whole lines, and the encoding."""
+    with _open(location) as file:
+        head = file.read(2**16)
+        while (
+            (more := file.read(len(head)))
+            and max(head.count(b"\n"), head.count(b"\r")) < _HEAD_LINES
+            and len(head) < 2**23
+        ):
+            head += more
+    head += more
+    sample = head if not more else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) // 2 * 2]
+    found = charset_normalizer.from_bytes(
+        sample, threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]
+    ).best()
+    if found is None:
+        raise DataError(
+            f"{location} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
+        )
+    lines = str(found).lstrip("\ufeff").splitlines(keepends=True)
+    return "".join((lines[:-1] if more else lines)[:_HEAD_LINES]), found.encoding
+
+
+def _rows(content: bytes, newline: int, dialect: Dialect) -> tuple[Array, list[int]]:
+    """Where each row ends, and which rows hold nothing."""
+    data = np.frombuffer(content, np.uint8)
+    ends = np.flatnonzero(data == newline)
+    if dialect.quote.encode() in content:
+        quotes = np.flatnonzero(data == ord(dialect.quote))
+        if dialect.escape:
+            quotes = quotes[data[quotes - 1] != ord(dialect.escape)]
+        ends = ends[np.searchsorted(quotes, ends) % 2 == 0]
+    starts, filler = (
+        np.concatenate([[0], ends + 1])[:-1],
+        f" \t\r\n{dialect.delimiter}{dialect.quote}".encode(),
+    )
+    is_filler = np.isin(np.arange(256), list(filler))
+    suspects = np.flatnonzero(
+        is_filler[data[starts]] & is_filler[data[np.minimum(starts + 1, ends)]]
+    )
+    return ends + 1, [
+        i for i in suspects.tolist() if not content[starts[i] : ends[i]].strip(filler)
+    ]
+
+
+@dataclass(frozen=True)
+class Piece:
+    start: int
+    stop: int
+    rows: int
+    blanks: bool
+    first_line: int
+
+
+def _scan(file: Any, newline: int, dialect: Dialect, name: str) -> Iterator[Piece]:
+    position, line, rest, skip = 0, dialect.skip + 1, b"", dialect.skip
+    while (fresh := file.read(_PIECE_BYTES)) or rest:
+        content = rest + (fresh or bytes([newline]))
+        if not position and content.startswith(b"\xef\xbb\xbf"):
+            position, content = 3, content[3:]
+        while skip and (end := content.find(newline) + 1):
+            position, content, skip = position + end, content[end:], skip - 1
+        ends, blank = _rows(content, newline, dialect)
+        if not len(ends) and content and (not fresh or len(content) > 16 * _PIECE_BYTES):
+            raise DataError(
+                f"{name} has a quote after line {line - 1} that never closes. Close or remove it."
+            )
+        length = int(ends[-1]) if len(ends) else 0
+        if len(ends) > len(blank):
+            yield Piece(
+                position, position + length - (not fresh), len(ends) - len(blank), bool(blank), line
+            )
+        position, line, rest = position + length, line + len(ends), content[length:]
+
+
+@dataclass(frozen=True)
+class TextTable:
+    name: str
+    stream: Stream
+    dialect: Dialect
+    newline: int
+    pieces: tuple[Piece, ...]
+    formats: dict[str, str]
+    """Of the date columns."""
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return tuple(piece.rows for piece in self.pieces)
+
+    def read(self, piece: int, columns: Sequence[Column]) -> list[Array]:
+        place, d = self.pieces[piece], self.dialect
+        content = whole = self.stream.read(place.start, place.stop)
+        if place.blanks:
+            ends, blank = _rows(content + bytes([self.newline]), self.newline, d)
+            edges = [0, *ends.tolist()]
+            kept = zip(
+                [0, *(edges[i + 1] for i in blank)],
+                [*(edges[i] for i in blank), len(content)],
+                strict=True,
+            )
+            content = b"".join(content[start:stop] for start, stop in kept)
+        types = {
+            c.name: pa.from_numpy_dtype(c.dtype) if c.numeric else pa.string() for c in columns
+        }
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(content),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False,
+                    block_size=max(2**20, 16 * len(content) // place.rows),
+                    column_names=[name or f"\0{i}" for i, name in enumerate(d.names)],
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=d.delimiter,
+                    quote_char=d.quote,
+                    escape_char=d.escape or False,
+                    newlines_in_values=d.quote.encode() in content,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=ABSENT,
+                    decimal_point=d.decimal,
+                ),
+            )
+            if len(table) == place.rows:
+                return [self._values(table[column.name], column) for column in columns]
+        except ValueError:
+            pass
+        return self._cell_by_cell(piece, whole, columns)
+
+    def _values(self, cells: Any, column: Column) -> Array:
+        if column.numeric:
+            return cells.to_numpy()
+        text = pa.compute.utf8_trim_whitespace(cells).to_numpy()
+        if column.name not in self.formats:
+            return text
+        dates = pd.to_datetime(
+            np.where(np.isin(text, ABSENT), None, text), format=self.formats[column.name], utc=True
+        )
+        return dates.tz_convert(None).to_numpy(column.dtype)
+
+    def _cell_by_cell(self, piece: int, content: bytes, columns: Sequence[Column]) -> list[Array]:
+        """The slow way, which forgives padding and names the cell that is wrong."""
+        d, before, place = self.dialect, sum(self.lengths[:piece]), self.pieces[piece]
+        text = io.StringIO(content.decode(errors="replace"), newline="")
+        reader = csv.reader(
+            text,
+            delimiter=d.delimiter,
+            quotechar=d.quote,
+            escapechar=d.escape,
+            skipinitialspace=True,
+        )
+        rows = [
+            (place.first_line + reader.line_num - 1, row) for row in reader if "".join(row).strip()
+        ]
+
+        def wrong(row: int, problem: str) -> DataError:
+            return DataError(f"{self.name}, row {before + row + 1} (line {rows[row][0]}){problem}")
+
+        for number, (_, row) in enumerate(rows):
+            if len(row) < len([n for n in d.names if n]) or "".join(row[len(d.names) :]).strip():
+                raise wrong(
+                    number,
+                    f" has {len(row)} cells, not {len(d.names)}: {d.delimiter.join(row)[:60]!r}. Mend or remove it.",
+                )
+        if len(rows) != place.rows:
+            raise DataError(
+                f"{self.name} has a stray quote after line {place.first_line - 1}. Remove or double it."
+            )
+        found = []
+        for column in columns:
+            at = d.names.index(column.name)
+            cells = [row[at].strip() for _, row in rows]
+            if column.numeric:
+                readable = [c in ABSENT or bool(NUMBER[d.decimal].fullmatch(c)) for c in cells]
+            elif column.name in self.formats:
+                dates = pd.to_datetime(
+                    cells, format=self.formats[column.name], errors="coerce", utc=True
+                )
+                readable = list(dates.notna() | np.isin(cells, ABSENT))
+            else:
+                readable = [True]
+            if not all(readable):
+                row, kind = (
+                    readable.index(False),
+                    "a number" if column.numeric else "a date like those above",
+                )
+                remedy = ", or list the column under `labels`" if column.dtype.kind == "f" else ""
+                raise wrong(
+                    row,
+                    f", column {column.name!r}: {cells[row]!r} is not {kind}. Mend or empty the cell{remedy}.",
+                )
+            if column.numeric:
+                cells = ["nan" if cell in ABSENT else cell.replace(",", ".") for cell in cells]
+            found.append(
+                np.array(cells, float)
+                if column.numeric
+                else self._values(pa.chunked_array([cells]), column)
+            )
+        return found
+
+
+def read_text(location: Location, options: OpenOptions) -> Contents:
+    name, (text, encoding) = str(location), _head(location)
+    dialect, samples = sniff(text, name)
+    cells = dict(zip(dialect.names, samples, strict=True))
+    columns = [
+        Column(n, np.dtype(float if is_numeric(cells[n]) else object)) for n in dialect.names if n
+    ]
+
+    def whole_numbers(column: Column) -> Array | None:
+        whole = all(re.fullmatch(r"-?\d{1,19}", cell) for cell in cells[column.name])
+        return np.array([int(cell) for cell in cells[column.name]]) if whole else None
+
+    def is_counter(column: Column) -> bool:
+        return (numbers := whole_numbers(column)) is not None and rises(numbers)
+
+    features, labels = sort_columns(name, columns, options, is_counter)
+    formats = {}
+    for number, column in enumerate(labels):
+        values = [cell for cell in cells[column.name] if cell not in ABSENT]
+        if found := date_format(values, f"Column {column.name!r} of {name}"):
+            formats[column.name], dtype = found, "M8[ns]"
+        elif not all(
+            NUMBER[dialect.decimal].fullmatch(v) and not re.match(r"0\d", v) for v in values
+        ):
+            dtype = "O"
+        else:  # float64 would round long ids.
+            dtype = "f8" if whole_numbers(column) is None else "i8"
+        labels[number] = replace(column, dtype=np.dtype(dtype))
+    newline = ord("\n" if "\n" in text or "\r" not in text else "\r")
+    with _open(location, encoding) as file:
+        pieces = tuple(_scan(file, newline, dialect, name))
+    if not pieces:
+        raise DataError(f"{name} has a header but no rows.")
+    table = TextTable(
+        name, Stream(partial(_open, location, encoding)), dialect, newline, pieces, formats
+    )
+    return table_contents(table, [replace(c, dtype=np.dtype(float)) for c in features], labels)

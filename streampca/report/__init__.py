@@ -1,0 +1,1 @@
+"""Pictures of a model, and the page that holds them."""

@@ -1,0 +1,1 @@
+"""Opening stores, and writing results so that nothing is lost."""

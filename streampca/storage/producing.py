@@ -1,0 +1,174 @@
+"""Computing any number of outputs in one graph, so that they share their reads."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+from dask.task_spec import DataNode, Task, TaskRef
+
+from streampca import __version__
+from streampca.engine import blas
+from streampca.engine.execution import Work, budget, execute
+from streampca.engine.folding import Throttle, materialised
+from streampca.engine.grid import Grid
+from streampca.engine.source import fresh_identity, readers_in
+from streampca.storage.conventions import jsonable
+from streampca.storage.location import Location
+from streampca.storage.staging import Stage, refuse_existing, refuse_overlap, staged
+from streampca.storage.zarr_reading import FORMAT
+
+Figures = dict[str, float]
+"""Measurements of some blocks. Those named "max…" merge by maximum, the others by sum."""
+
+
+@dataclass(frozen=True)
+class Sink:
+    """Dask arrays with the same blocks, and what stores a block of each."""
+
+    arrays: Sequence[Any]
+    store: Callable[..., Figures | None]
+    """Gets the block's number, its box and the blocks. It may run twice."""
+    weight: float = 3
+    """The memory that storing takes, in blocks."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """One result in three steps."""
+
+    create: Callable[[], None]
+    """Lays out the empty result."""
+    sinks: Sequence[Sink]
+    finish: Callable[[list[Figures], dict[str, Any]], Any]
+    """Gets each sink's figures and the record to keep, and marks the result as whole."""
+    summary: dict[str, Any] = field(default_factory=dict)
+
+
+def record(inputs: Sequence[str], settings: dict[str, Any], **more: Any) -> dict[str, Any]:
+    """What made an output. A long list of inputs is cut to its ends."""
+    listed = (
+        list(inputs) if len(inputs) <= 4 else [inputs[0], f"{len(inputs) - 2} more", inputs[-1]]
+    )
+    made = {"format": FORMAT, "version": __version__, "input": listed, "settings": settings}
+    return jsonable({**made, **more})
+
+
+def _files_in(thing: Any, depth: int = 6) -> Iterator[str]:
+    """The file behind an array that another library put in a graph."""
+    if isinstance(thing, zarr.Array):
+        root = getattr(thing.store, "root", None)
+        yield str(thing.store_path) if root is None else os.path.join(root, thing.path)
+    elif isinstance(name := getattr(thing, "filename", None), str | os.PathLike):
+        yield os.fspath(name)
+    elif depth and not isinstance(thing, np.ndarray):
+        for inner in ("value", "array", "_array"):
+            if hasattr(thing, inner):
+                yield from _files_in(getattr(thing, inner), depth - 1)
+
+
+def inputs_of(dataset: xr.Dataset) -> list[str]:
+    """The files that lazy data comes from, as far as can be told."""
+    paths = [x.encoding.get("source") for x in (dataset, *dataset.variables.values())]
+    if (graph := dataset.__dask_graph__()) is not None:
+        paths += [path for reader in readers_in(graph) for path in reader.source.paths]
+        for name, layer in getattr(graph, "layers", {}).items():
+            if name.startswith("original-") and not name.startswith("original-read-"):
+                paths += [path for thing in layer.values() for path in _files_in(thing)]
+    return list(dict.fromkeys(str(path) for path in paths if path))
+
+
+def _work(
+    sinks: Sequence[Sink], memory: int | None, paths: tuple[str, ...]
+) -> tuple[Work, list[int]]:
+    """The graph, with all sinks advancing through the data together, and each key's sink."""
+    arrays = [array for sink in sinks for array in sink.arrays]
+    tasks, token, steps = materialised(arrays), fresh_identity(), []
+    for s, sink in enumerate(sinks):
+        tasks[f"sink-{token}", s] = DataNode((f"sink-{token}", s), sink.store)
+        grid = Grid(sink.arrays[0].shape, sink.arrays[0].chunks)
+        for number in range(len(grid)):
+            key, index = (f"store-{token}", s, number), grid.index(number)
+            blocks = (TaskRef((x.name, *(index + (0,) * x.ndim)[: x.ndim])) for x in sink.arrays)
+            store = TaskRef((f"sink-{token}", s))
+            tasks[key] = Task(key, blas.single_threaded, store, number, grid.box(number), *blocks)
+            steps.append(((number + 1) / len(grid), s, key))
+    steps.sort()
+
+    readers = {id(r): r for array in arrays for r in readers_in(array.__dask_graph__())}.values()
+    read = max((r.grid.size * r.dtype.itemsize for r in readers), default=0)
+    stored = max(
+        sink.weight * math.prod(x.chunksize) * x.dtype.itemsize
+        for sink in sinks
+        for x in sink.arrays
+    )
+    size = max(
+        [x.nbytes for x in arrays] + [math.prod(r.shape) * r.dtype.itemsize for r in readers]
+    )
+    threads = budget(memory, local=True).threads_for(int(2 * read + stored))
+    paths += tuple(path for reader in readers for path in reader.source.paths)
+    return Work(tasks, [key for *_, key in steps], "writing", size, threads, paths), [
+        s for _, s, _ in steps
+    ]
+
+
+def produce(
+    outputs: Sequence[Output],
+    stages: Sequence[Stage],
+    memory: int | None,
+    journal: Stage | None = None,
+) -> list[list[Figures]]:
+    """Create and fill the outputs, from where the `journal` stopped. Gives each sink's figures."""
+    sinks = [sink for output in outputs for sink in output.sinks]
+    state = journal.note("written") if journal else None
+    if state is None:
+        for output, stage in zip(outputs, stages, strict=True):
+            stage.result.remove()
+            output.create()
+        state = {"done": 0, "figures": [{} for _ in sinks]}
+    throttle = Throttle()
+
+    def checkpoint() -> None:
+        if journal:
+            journal.keep_note("written", state)
+
+    if sinks:
+        work, owners = _work(sinks, memory, tuple(str(stage.folder) for stage in stages))
+
+        def count(figures: Figures | None) -> None:
+            totals = dict(state["figures"][owner := owners[state["done"]]])
+            for name, value in (figures or {}).items():
+                before = totals.get(name, 0.0)
+                totals[name] = max(before, value) if name.startswith("max") else before + value
+            state["figures"][owner], state["done"] = totals, state["done"] + 1
+            throttle(checkpoint)
+
+        execute(work, count, state["done"])
+        checkpoint()
+    figures = iter(state["figures"])
+    return [[next(figures) for _ in output.sinks] for output in outputs]
+
+
+def produce_one(
+    target: Location,
+    overwrite: bool,
+    made: dict[str, Any],
+    inputs: Sequence[str],
+    prepare: Callable[[Location], Output],
+    memory: int | None = None,
+) -> Any:
+    """Write one output safely. `prepare` gets the place to build it in."""
+    refuse_overlap(target, inputs)
+    refuse_existing(target, overwrite)
+    with staged(target) as stage:
+        output = prepare(stage.result)
+        result = output.finish(produce([output], [stage], memory)[0], made)
+        refuse_existing(target, overwrite)
+        stage.publish()
+    return result

@@ -1,0 +1,187 @@
+"""zarr arrays as sources, and zarr groups as contents."""
+
+from __future__ import annotations
+
+import base64
+import itertools
+import json
+import warnings
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numcodecs
+import numpy as np
+import zarr
+
+from streampca.engine.grid import Box, extent
+from streampca.engine.source import fresh_identity
+from streampca.errors import FileError
+from streampca.kernels.buffers import Array
+from streampca.storage.contents import UNNAMED, Contents, Field, plain_dims
+from streampca.storage.conventions import decoded
+from streampca.storage.location import Location, reading
+
+MARK = "streampca"
+"""The root attribute, written last, that says what a store of ours is."""
+FORMAT = 1
+numcodecs.blosc.use_threads = False  # Tasks are the threads here.
+warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3")
+_DECODERS = {
+    "zstd": numcodecs.Zstd,
+    "blosc": numcodecs.Blosc,
+    "gzip": numcodecs.GZip,
+    "crc32c": lambda: numcodecs.CRC32C(location="end"),
+    "numcodecs.pcodec": lambda: numcodecs.get_codec({"id": "pcodec"}),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ZarrArray:
+    """Decodes chunks in the calling thread where it can, which zarr's event loop would not."""
+
+    array: Any
+    location: Location | None
+    ours: bool = False
+    """We write every chunk, so an absent one is damage rather than the fill value."""
+    identity: str = field(default_factory=fresh_identity)
+
+    shape = property(lambda self: tuple(self.array.shape))
+    chunks = property(lambda self: tuple(self.array.chunks))
+    paths = property(lambda self: (str(self.location or self.array.store_path),))
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        dtype = np.dtype(self.array.dtype)
+        return np.dtype(object) if dtype.kind == "T" else dtype
+
+    @cached_property
+    def _decoders(self) -> list[Any] | None:
+        """In the order to apply them, or None if the chunks need zarr's own pipeline."""
+        meta = self.array.metadata
+        if self.location is None or self.dtype.kind not in "biuf" or not self.shape:
+            return None
+        if meta.zarr_format == 2:
+            return None if meta.filters or meta.order != "C" else list(self.array.compressors)
+        codecs = [codec.to_dict() for codec in meta.codecs]
+        if codecs[0]["name"] == "bytes" and self.dtype.isnative:
+            little = codecs[0].get("configuration", {}).get("endian", "little") == "little"
+            codecs = codecs[1:] if little else codecs
+        if any(codec["name"] not in _DECODERS for codec in codecs):
+            return None
+        return [_DECODERS[codec["name"]]() for codec in reversed(codecs)]
+
+    def _stored(self, indexes: list[tuple[int, ...]]) -> Any:
+        assert self.location is not None
+        files = [self.location / self.array.metadata.encode_chunk_key(index) for index in indexes]
+        contents: Any = map(Location.read, files)
+        if self.location.fs is not None and len(files) > 1:
+            found = self.location.fs.cat_ranges(
+                [f.path for f in files], None, None, on_error="return"
+            )
+            contents = (
+                f.read() if isinstance(x, Exception) else x
+                for f, x in zip(files, found, strict=True)
+            )
+        for file, content in zip(files, contents, strict=True):
+            if content is None and self.ours:
+                raise FileError(f"The chunk {file} is gone. Restore the store from a copy.")
+            yield content
+
+    def read(self, region: Box) -> Array:
+        cell = self.chunks
+        spans = (range(r.start // n, -(-r.stop // n)) for r, n in zip(region, cell, strict=True))
+        indexes = list(itertools.product(*spans))
+        with reading(self.paths[0]):
+            if self._decoders is None:
+                for _ in self._stored(indexes) if self.ours else ():
+                    pass
+                return np.asarray(self.array[region]).astype(self.dtype, copy=False)
+            values = np.empty(extent(region), self.dtype)
+            for index, content in zip(indexes, self._stored(indexes), strict=True):
+                inside, outside = [], []
+                for i, n, span in zip(index, cell, region, strict=True):
+                    start, stop = max(span.start, i * n), min(span.stop, (i + 1) * n)
+                    inside.append(slice(start - i * n, stop - i * n))
+                    outside.append(slice(start - span.start, stop - span.start))
+                self._decode(content, tuple(inside), values[tuple(outside)], cell)
+            return values
+
+    def _decode(self, content: Any, inside: Box, out: Array, cell: tuple[int, ...]) -> None:
+        assert self._decoders is not None
+        if content is None:
+            out[...] = self.array.fill_value or 0
+            return
+        for decoder in self._decoders[:-1]:
+            content = decoder.decode(content)
+        last = self._decoders[-1] if self._decoders else None
+        if (
+            isinstance(last, numcodecs.Zstd | numcodecs.Blosc)
+            and out.shape == cell
+            and out.flags.c_contiguous
+        ):
+            last.decode(content, out)
+        else:
+            content = last.decode(content) if last else content
+            out[...] = np.frombuffer(content, self.dtype).reshape(cell)[inside]
+
+
+def is_zarr(location: Location) -> bool:
+    return any((location / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+
+
+def mark_of(location: Location) -> dict[str, Any] | None:
+    """What streampca recorded in a store that it wrote, or None for any other folder."""
+    with reading(location):
+        content = (location / "zarr.json").read()
+        mark = json.loads(content).get("attributes", {}).get(MARK) if content else None
+    # xarray copies attributes, so a store of the user's may carry ours as text.
+    return mark if isinstance(mark, dict) and "kind" in mark else None
+
+
+def checked_mark(location: Location) -> dict[str, Any] | None:
+    mark = mark_of(location)
+    if mark and mark.get("format") != FORMAT:
+        raise FileError(
+            f"{location} has format {mark.get('format')}, written by streampca "
+            f"{mark.get('version')}; this streampca reads format {FORMAT}. Upgrade streampca."
+        )
+    return mark
+
+
+def _field(array: Any, location: Location, ours: bool) -> Field:
+    attrs = dict(array.attrs)
+    dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(array.metadata, "dimension_names", None)
+    dims = tuple(dims) if dims and all(dims) else plain_dims(array.ndim)
+    if isinstance(fill := attrs.get("_FillValue"), str) and array.dtype.kind == "f":
+        attrs["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")[0]
+    elif (
+        array.metadata.zarr_format == 2 and array.fill_value and "_ARRAY_DIMENSIONS" in array.attrs
+    ):
+        attrs["_FillValue"] = array.fill_value  # Where xarray keeps it. A fill of 0 is data.
+    return Field(dims, ZarrArray(array, location, ours), attrs)
+
+
+def open_fields(location: Location, listed: Any = None) -> tuple[dict[str, Field], dict[str, Any]]:
+    """The raw arrays of a store and its attributes. `listed` names those of a group of ours."""
+    with reading(location):
+        node = zarr.open(location.store(read_only=True), mode="r", use_consolidated=False)
+        if isinstance(node, zarr.Array):
+            return {UNNAMED: _field(node, location, False)}, {}
+        attrs = dict(node.attrs)
+        attrs.pop(MARK, None)
+        arrays = dict(sorted(node.arrays())) if listed is None else {n: node.get(n) for n in listed}
+        if lost := [name for name, array in arrays.items() if array is None]:
+            raise FileError(
+                f"The array {location / lost[0]} is gone. Restore the store from a copy."
+            )
+        return {n: _field(a, location / n, listed is not None) for n, a in arrays.items()}, attrs
+
+
+def read_group(location: Location, listing: dict[str, Any] | None = None) -> Contents:
+    """A store's contents. `listing` is what `write_group` returned, if we wrote it."""
+    if listing is None:
+        return decoded(str(location), *open_fields(location))
+    fields, attrs = open_fields(location, listing["arrays"])
+    fields = {name: fields[stored] for stored, name in listing["arrays"].items()}
+    return decoded(str(location), fields, attrs, set(listing["coords"]))

@@ -1,0 +1,180 @@
+"""Datasets as zarr v3 groups: every chunk written, by one task, with a checksum."""
+
+from __future__ import annotations
+
+import math
+import re
+import warnings
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numcodecs
+import numpy as np
+import xarray as xr
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
+from zarr.codecs.numcodecs import PCodec
+
+from streampca.engine.grid import Box, Grid
+from streampca.engine.source import BLOCK_BYTES
+from streampca.kernels.buffers import Array
+from streampca.storage.conventions import encoded_dataset, jsonable
+from streampca.storage.location import Location
+from streampca.storage.producing import Figures, Output, Sink
+from streampca.storage.zarr_reading import MARK
+
+_PAGE = 8192
+"""Values per pcodec page. Each page adapts to its own values and costs some 40 bytes."""
+
+
+@dataclass(frozen=True)
+class ChunkedArray:
+    """An array of ours. Numbers are encoded in the calling thread, text by zarr."""
+
+    location: Location
+    shape: tuple[int, ...]
+    cell: tuple[int, ...]
+    dtype: np.dtype[Any]
+    packing: str = "fast"
+    """"fast" for results, "small" for labels that should take little room, "codes" for both."""
+
+    @property
+    def _pcodec(self) -> dict[str, Any] | None:
+        if self.packing == "codes":
+            return {"mode_spec": "classic", "delta_spec": "none", "equal_pages_up_to": _PAGE}
+        wide = self.dtype.kind in "iuf" and self.dtype.itemsize >= 4 and self.shape
+        return {} if self.packing == "small" and wide else None
+
+    def create(self, dims: Any, attrs: dict[str, Any]) -> None:
+        codecs: dict[str, Any] = {"compressors": [ZstdCodec(level=3, checksum=True)]}
+        if self._pcodec is not None:
+            codecs["serializer"] = PCodec(**self._pcodec)
+            codecs["compressors"].append(Crc32cCodec())
+        elif self.dtype.kind != "O":
+            blosc = BloscCodec(
+                cname="lz4", clevel=5, shuffle="shuffle", typesize=self.dtype.itemsize
+            )
+            codecs["compressors"] = [blosc, Crc32cCodec()]
+        else:
+            codecs["compressors"].append(Crc32cCodec())
+        zarr.create_array(
+            self.location.store(),
+            shape=self.shape,
+            chunks=self.cell,
+            dtype=str if self.dtype.kind == "O" else self.dtype,
+            fill_value=math.nan if self.dtype.kind == "f" else None,
+            dimension_names=[str(dim) for dim in dims],
+            attributes=jsonable(attrs),
+            **codecs,
+        )
+
+    def store(self, _number: int, box: Box, block: Array) -> None:
+        if not block.size:
+            return
+        if self.dtype.kind == "O":
+            with zarr.config.set({"array.write_empty_chunks": True}):
+                array = zarr.open_array(self.location.store(), mode="r+")
+            array[box] = block
+            return
+        if block.shape != self.cell:
+            block = np.pad(
+                block, [(0, n - have) for n, have in zip(self.cell, block.shape, strict=True)]
+            )
+        content = np.ascontiguousarray(block, self.dtype).ravel()
+        if self._pcodec is None:
+            content = numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE).encode(content)
+        else:
+            content = numcodecs.get_codec({"id": "pcodec", **self._pcodec}).encode(content)
+            content = numcodecs.Zstd(3, checksum=True).encode(content)
+        key = "/".join(
+            ["c", *(str(span.start // n) for span, n in zip(box, self.cell, strict=True))]
+        )
+        (self.location / key).write(numcodecs.CRC32C(location="end").encode(content))
+
+
+def regular(array: Any) -> Any:
+    """The dask array with blocks that can be zarr chunks: all alike, and not above 256 MB."""
+    grid = Grid(array.shape, tuple(max(n, 1) for n in array.chunksize))
+    return array.rechunk(
+        grid.shrunk(16 * BLOCK_BYTES // array.dtype.itemsize).chunks, method="tasks"
+    )
+
+
+def stored_name(name: str, taken: Any) -> str:
+    """A name that is safe as a folder. Names from users' files must not become paths."""
+    safe = re.sub(r"^(\.|__|zarr\.json$)|[/\\\x00-\x1f]", "_", name)[:120] or "_"
+    while safe.lower() in {other.lower() for other in taken}:
+        safe += "_"
+    return safe
+
+
+@dataclass(frozen=True)
+class Group:
+    """A dataset laid out as arrays in a zarr group."""
+
+    location: Location
+    arrays: dict[str, tuple[ChunkedArray, xr.Variable]]
+    attrs: dict[str, Any]
+    listing: dict[str, Any]
+    """What `read_group` needs to find every array again."""
+
+    @classmethod
+    def of(cls, dataset: xr.Dataset, location: Location, packing: str = "fast") -> Group:
+        variables, attrs = encoded_dataset(dataset)
+        arrays, names = {}, dict[str, str]()
+        for name, variable in variables.items():
+            names[stored := stored_name(name, names)] = name
+            dtype = (
+                variable.dtype.newbyteorder("=") if variable.dtype.kind != "O" else variable.dtype
+            )
+            if variable.chunks is not None and variable.ndim:
+                variable = variable.copy(deep=False, data=regular(variable.data))
+                cell = variable.data.chunksize
+            else:
+                variable = variable.compute()
+                cell = (
+                    Grid(variable.shape, (1,) * variable.ndim)
+                    .grown(BLOCK_BYTES // dtype.itemsize)
+                    .cell
+                )
+            cell = tuple(max(n, 1) for n in cell)
+            arrays[name] = (
+                ChunkedArray(location / stored, variable.shape, cell, dtype, packing),
+                variable,
+            )
+        coords = [name for name in variables if name not in dataset.data_vars]
+        return cls(location, arrays, attrs, {"arrays": names, "coords": coords})
+
+    def create(self) -> None:
+        """Write the arrays' metadata and the values that are in memory."""
+        for array, variable in self.arrays.values():
+            array.create(variable.dims, variable.attrs)
+            if variable.chunks is None:
+                grid = Grid(array.shape, array.cell)
+                for box in map(grid.box, range(len(grid))):
+                    array.store(0, box, np.asarray(variable.values[box], array.dtype))
+
+    @property
+    def sinks(self) -> list[Sink]:
+        pairs = self.arrays.values()
+        return [Sink([v.data], array.store) for array, v in pairs if v.chunks is not None]
+
+    def seal(self, mark: dict[str, Any] | None = None) -> None:
+        """Write the group's own metadata, without which nothing opens it."""
+        attrs = jsonable({**self.attrs, MARK: {**mark, **self.listing}} if mark else self.attrs)
+        (self.location / "zarr.json").remove()
+        zarr.create_group(self.location.store(), attributes=attrs)
+
+
+def _finish(group: Group, _figures: list[Figures], made: dict[str, Any]) -> None:
+    group.seal({**made, "kind": "data"})
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # It spares plain xarray a warning and a listing.
+        zarr.consolidate_metadata(group.location.store())
+
+
+def zarr_output(dataset: xr.Dataset, location: Location) -> Output:
+    group = Group.of(dataset, location)
+    return Output(group.create, group.sinks, partial(_finish, group))
