@@ -44,6 +44,8 @@ def _count(value: Any) -> Count:
         return None
     if isinstance(value, str) and value.lower() == "auto":
         return "auto"
+    if isinstance(value, str) and re.fullmatch(r"\d*\.?\d+", value):
+        value = float(value) if "." in value else int(value)
     if isinstance(value, numbers.Integral):
         if int(value) >= 1 and not isinstance(value, bool):
             return int(value)
@@ -94,7 +96,7 @@ def _bound(value: Any) -> Bound | dict[str, Bound] | None:
 
 def _center(value: Any) -> bool | str:
     if isinstance(value, str):
-        return value
+        return {"true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value)
     if getattr(value, "ndim", 0) == 0 and value in (True, False):
         return bool(value)
     raise ValueError('give true, false or the name of a grouping such as "time.month"')
@@ -104,7 +106,11 @@ def _checked(check: Callable[[Any], Any], spelling: Any) -> PlainValidator:
     return PlainValidator(check, json_schema_input_type=spelling)
 
 
-_AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+def _word(value: Any) -> Any:
+    return {"none": None}.get(value.lower(), value.lower()) if isinstance(value, str) else value
+
+
+_AnyCase = BeforeValidator(_word)
 Components = Annotated[Count, _checked(_count, Count)]
 Size = Annotated[int | None, _checked(_size, int | str | None)]
 Names = Annotated[tuple[Any, ...] | None, _checked(_names, str | int | list[str | int] | None)]
@@ -125,7 +131,9 @@ class Options(BaseModel):
     def _known_names(cls, given: Any) -> Any:
         for name in given if isinstance(given, Mapping) else ():
             if name not in cls.model_fields:
-                raise _UnknownName(name, cls.model_fields)
+                known = [field.alias or key for key, field in cls.model_fields.items()]
+                if name not in known:
+                    raise _UnknownName(name, known)
         return given
 
 

@@ -175,13 +175,8 @@ def regress_setup(setup: Setup, y: Any, folds: int) -> Regression:
         return merge(a, b, options.missing)
 
     try:
-        sweep(
-            setup.matrix.adding(targets=targets).tiled(plan.tiling),
-            plan,
-            lambda _: step,
-            add,
-            "fitting",
-        )
+        matrix = setup.matrix.adding(targets=targets).tiled(plan.tiling)
+        sweep(matrix, plan.threads, plan.segment, lambda _: step, add)
         whole = reduce(both, parts)
     except BadValue as bad:
         raise setup.describe(bad) from None

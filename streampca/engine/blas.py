@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from threadpoolctl import ThreadpoolController
 import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any
+
+from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
 _thread = threading.local()

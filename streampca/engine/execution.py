@@ -5,20 +5,21 @@ The fixed order makes sums repeatable to the bit, and makes "the first i steps" 
 
 from __future__ import annotations
 
-from dask.base import get_scheduler
-from dask.optimization import cull
-from dask.system import CPU_COUNT
-from dask.task_spec import Task, TaskRef
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
 import dask.config
 import dask.threaded
 import psutil
 from dask.base import get_scheduler
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from dask.optimization import cull
+from dask.system import CPU_COUNT
+from dask.task_spec import Task, TaskRef
 
 from streampca.engine import blas
 from streampca.engine.planner import DEFAULT_MEMORY, Budget
@@ -50,8 +51,23 @@ def _machine() -> tuple[int, int]:
     return psutil.virtual_memory().total, CPU_COUNT
 
 
+_recorded: ContextVar[Budget | None] = ContextVar("recorded", default=None)
+
+
+@contextmanager
+def keeping(recorded: Budget) -> Iterator[None]:
+    """Plan with this budget whatever the machine, so that a resumed job cuts the same blocks."""
+    token = _recorded.set(recorded)
+    try:
+        yield
+    finally:
+        _recorded.reset(token)
+
+
 def budget(memory: int | None, local: bool = False) -> Budget:
     """The memory and threads of this process or, unless `local`, of the smallest worker."""
+    if (recorded := _recorded.get()) is not None:
+        return recorded
     total, cores = _machine()
     if not local and (client := active_client()) is not None:
         from streampca.engine.cluster import worker_resources

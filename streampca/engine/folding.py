@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, List, Task, TaskRef
-from dask.task_spec import List, Task, TaskRef
-import dask.array as da
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any, Protocol
+
+import dask.array as da
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, List, Task, TaskRef
 
 from streampca.engine import blas
 from streampca.engine.execution import Work, each, execute
@@ -76,7 +76,7 @@ def _size(matrix: Matrix) -> float:
 
 
 def graph(
-    matrix: Matrix, plan: Plan, step_for: Callable[[Any], Step], label: str, length: int
+    matrix: Matrix, threads: int, length: int, step_for: Callable[[Any], Step], label: str
 ) -> Work:
     """One task per segment. `step_for` gives the step for a panel's columns."""
     token = fresh_identity()
@@ -99,7 +99,7 @@ def graph(
                 key, blas.single_threaded, _fold_reads, step_key, source, panel, blocks
             )
         keys.append(key)
-    return Work(tasks, keys, label, _size(matrix), plan.threads, matrix.paths)
+    return Work(tasks, keys, label, _size(matrix), threads, matrix.paths)
 
 
 def materialised(arrays: list[Any]) -> dict[Any, Any]:
@@ -113,26 +113,27 @@ def materialised(arrays: list[Any]) -> dict[Any, Any]:
 
 def sweep(
     matrix: Matrix,
-    plan: Plan,
+    threads: int,
+    length: int,
     step_for: Callable[[Any], Step],
     consume: Callable[[int, Any], None],
-    label: str,
-    length: int | None = None,
+    label: str = "fitting",
 ) -> None:
-    """One pass. `consume` gets each segment's panel and result, in order."""
-    runs = segments(matrix, length or plan.segment)
+    """One pass in segments of `length` blocks. `consume` gets each one's panel and result."""
+    runs = segments(matrix, length)
     panels = (panel for panel, _ in runs)
 
     def deliver(result: Any) -> None:
         consume(next(panels), result)
 
     if not matrix.in_memory:
-        return execute(graph(matrix, plan, step_for, label, length or plan.segment), deliver)
+        return execute(graph(matrix, threads, length, step_for, label), deliver)
     steps = list(_steps(matrix, step_for))
-    each(
-        lambda run: _fold_reads(steps[run[0]], matrix, *run),
-        runs, deliver, label, _size(matrix), plan.threads,
-    )  # fmt: skip
+
+    def fold(run: tuple[int, range]) -> Any:
+        return _fold_reads(steps[run[0]], matrix, *run)
+
+    each(fold, runs, deliver, label, _size(matrix), threads)
 
 
 def in_tree(work: Work, combine: Callable[[Any, Any], Any]) -> Work:
@@ -171,7 +172,7 @@ class Summarise:
 
 
 def moments_work(matrix: Matrix, plan: Plan, step: Summarise) -> Work:
-    work = graph(matrix, plan, lambda _: step, "fitting", plan.segment)
+    work = graph(matrix, plan.threads, plan.segment, lambda _: step, "fitting")
     return in_tree(work, partial(merge, missing=step.recipe.missing))
 
 
@@ -195,7 +196,7 @@ def fold_sums(
 
     if matrix.in_memory:
         total, done = empty(matrix.geometry.m, recipe.groups), 0
-        sweep(matrix, plan, lambda _: step, lambda _, part: add(part), "fitting")
+        sweep(matrix, plan.threads, plan.segment, lambda _: step, lambda _, part: add(part))
     else:
         execute(moments_work(matrix, plan, step), add, done)
     checkpoint()

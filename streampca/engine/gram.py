@@ -70,7 +70,7 @@ def _gram(
     def step_for(columns: Any) -> Any:
         return partial(_panel, problem.columns(columns), known and known.columns(columns), dtype)
 
-    sweep(matrix, plan, step_for, add, "fitting", 1)
+    sweep(matrix, plan.threads, 1, step_for, add)
     return total, parts
 
 

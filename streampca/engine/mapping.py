@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode
-from dask.task_spec import List, TaskRef
-from dask.task_spec import Task
-from dask.task_spec import Task, TaskRef
-from dask.task_spec import TaskRef
-from streampca.engine.views import Mapped
-import dask.array as da
 import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import dask.array as da
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, List, Task, TaskRef
 
 from streampca.engine import blas
 from streampca.engine.execution import budget, each
 from streampca.engine.grid import Box, extent
 from streampca.engine.matrix import Frame, Matrix, Tile, Variable
 from streampca.engine.source import InMemory, fresh_identity, is_dask
+from streampca.engine.views import Mapped
 from streampca.kernels.buffers import Array
 from streampca.kernels.sums import BadValue
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dask.task_spec import List, Task, TaskRef
-import dask.array as da
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,8 +9,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import scipy.sparse
+from dask.task_spec import List, Task, TaskRef
 
 from streampca.engine.grid import Box, Grid, extent
 from streampca.engine.planner import Geometry, Tiling

@@ -83,7 +83,14 @@ def _observed_means(matrix: Matrix, plan: Plan, groups: int) -> Basis:
     def add(panel: int, part: Array) -> None:
         totals[..., matrix.columns(panel)] += part
 
-    sweep(matrix, plan, lambda _: partial(_observed, groups), add, "finding means")
+    sweep(
+        matrix,
+        plan.threads,
+        plan.segment,
+        lambda _: partial(_observed, groups),
+        add,
+        "finding means",
+    )
     weight, total = totals
     present = weight.sum(axis=0) > 0
     overall = total.sum(axis=0) / np.where(present, weight.sum(axis=0), 1)

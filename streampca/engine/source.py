@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dask.tokenize import tokenize
-import dask.array as da
 import math
 import uuid
 import weakref
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import dask.array as da
 import numpy as np
+from dask.tokenize import tokenize
 
 from streampca.engine.grid import Box, Cuts, Grid, extent
 from streampca.kernels.buffers import dense, is_sparse

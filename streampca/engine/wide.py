@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import scipy.linalg
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from streampca.engine.folding import Summarise, sweep
 from streampca.engine.matrix import Matrix, Tile
@@ -77,7 +77,7 @@ def survey(matrix: Matrix, plan: Plan, problem: Problem) -> Surveyed:
         found[panel] = merge(found[panel], sums, problem.missing) if panel in found else sums
 
     step = Summarise(problem.recipe(diagonal=True))
-    sweep(matrix, plan, lambda _: step, add, "finding means")
+    sweep(matrix, plan.threads, plan.segment, lambda _: step, add, "finding means")
     return agree(matrix, plan, problem, [(matrix.columns(p), s) for p, s in found.items()])[0]
 
 
@@ -105,7 +105,10 @@ def times(z: Surveyed, right: Array) -> Array:
         for rows, part in parts:
             result[rows] += part
 
-    sweep(z.matrix, z.plan, lambda c: partial(_times, z.basis.columns(c), right[c]), add, "fitting")
+    def step_for(columns: Any) -> Any:
+        return partial(_times, z.basis.columns(columns), right[columns])
+
+    sweep(z.matrix, z.plan.threads, z.plan.segment, step_for, add)
     return result
 
 
@@ -122,7 +125,7 @@ def transposed_times(z: Surveyed, right: Array, both: bool = False) -> Array:
         return partial(_transposed_times, z.basis.columns(columns), right, both)
 
     length = z.plan.segment if z.matrix.in_graph else max(z.plan.segment, len(z.matrix.rows) // 16)
-    sweep(z.matrix, z.plan, step_for, add, "fitting", length)
+    sweep(z.matrix, z.plan.threads, length, step_for, add)
     return result
 
 

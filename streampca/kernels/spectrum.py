@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import scipy.linalg
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 
 from streampca.errors import DataError, OptionError
 from streampca.kernels.buffers import Array

@@ -176,11 +176,14 @@ def moments(data: Any, **options: Any) -> Moments:
     checked = parse(FitOptions, options)
     if later := checked.model_fields_set & {"n_components", "scale", "weights", "solver"}:
         raise OptionError(f"{min(later)} does not change the moments. Pass it to fit(moments).")
-    if checked.missing == "fill":
+    return moments_of(set_up(scenes_of(data, checked), checked))
+
+
+def moments_of(setup: Setup) -> Moments:
+    if (checked := setup.options).missing == "fill":
         raise OptionError(
-            'missing="fill" needs the components, and so passes over the data. Use `fit`.'
+            'missing="fill" needs the components, so moments cannot have it. Use `fit`.'
         )
-    setup = set_up(scenes_of(data, checked), checked)
     problem, sums = setup.problem, empty(setup.space.size, setup.problem.groups)
     if setup.matrix.geometry.n:
         chosen, step = setup.plan("covariance"), Summarise(replace(problem.recipe(), jumps=True))

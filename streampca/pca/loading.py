@@ -19,7 +19,7 @@ def load(path: Any, storage_options: dict[str, Any] | None = None) -> Any:
         raise FileError(f"There is no file {location}. Check the path.")
     mark = checked_mark(location)
     if mark is not None and mark["kind"] == "scores":
-        return load(location / "model")
+        return load(location / mark["model"])
     if mark is None or mark["kind"] not in ("model", "moments"):
         raise FileError(
             f"{location} is not a whole saved model or saved moments. Data opens with streampca.open."

@@ -124,12 +124,14 @@ class Moments:
 
     def save(self, path: Any, overwrite: bool = False, storage_options: Any = None) -> None:
         """Write the moments as a zarr store, which `load` reads."""
+        self.saved().save(path, overwrite, storage_options, self.inputs)
+
+    def saved(self) -> Saved:
         stored = self.sums.to_arrays()
         figures = {name: x.item() for name, x in stored.items() if not x.ndim}
         figures |= {"missing": self.missing, "resolution": self.resolution}
         arrays = {name: x for name, x in stored.items() if x.ndim}
-        saved = Saved("moments", arrays, figures, self.space, self.grouping, self.made)
-        saved.save(path, overwrite, storage_options, self.inputs)
+        return Saved("moments", arrays, figures, self.space, self.grouping, self.made)
 
     @classmethod
     def restored(cls, saved: Saved) -> Moments:

@@ -48,7 +48,7 @@ class Saved:
         labels = Group.of(
             xr.Dataset(coords=self.space.coords, attrs=self.space.attrs),
             location / "labels",
-            "small",
+            small=True,
         )
 
         def finish(_figures: Any, made: dict[str, Any]) -> None:
@@ -63,14 +63,9 @@ class Saved:
             }
             figures = {n: None if x != x or x == math.inf else x for n, x in self.figures.items()}
             grouping = self.grouping and self.grouping.name
+            mark = {"kind": self.kind, "figures": figures, "space": space, "grouping": grouping}
             main.seal(
-                {
-                    **made,
-                    "kind": self.kind,
-                    "figures": figures,
-                    "space": space,
-                    "grouping": grouping,
-                }
+                {**made, **mark}, ["labels", *(f"labels/{n}" for n in labels.listing["arrays"])]
             )
 
         return Output(lambda: None, [], finish)

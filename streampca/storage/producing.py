@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,6 @@ class Output:
     sinks: Sequence[Sink]
     finish: Callable[[list[Figures], dict[str, Any]], Any]
     """Gets each sink's figures and the record to keep, and marks the result as whole."""
-    summary: dict[str, Any] = field(default_factory=dict)
 
 
 def record(inputs: Sequence[str], settings: dict[str, Any], **more: Any) -> dict[str, Any]:
@@ -122,16 +121,20 @@ def produce(
     outputs: Sequence[Output],
     stages: Sequence[Stage],
     memory: int | None,
-    journal: Stage | None = None,
+    resume: bool = False,
 ) -> list[list[Figures]]:
-    """Create and fill the outputs, from where the `journal` stopped. Gives each sink's figures."""
+    """Create and fill the outputs, or `resume` doing so. Gives each sink's figures."""
     sinks = [sink for output in outputs for sink in output.sinks]
+    journal = stages[0] if resume else None
+    births = [stage.note("birth") for stage in stages]
     state = journal.note("written") if journal else None
-    if state is None:
+    if state is None or state["stages"] != births:
+        if journal:
+            journal.keep_note("written", None)
         for output, stage in zip(outputs, stages, strict=True):
             stage.result.remove()
             output.create()
-        state = {"done": 0, "figures": [{} for _ in sinks]}
+        state = {"stages": births, "done": 0, "figures": [{} for _ in sinks]}
     throttle = Throttle()
 
     def checkpoint() -> None:

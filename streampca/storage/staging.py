@@ -15,8 +15,9 @@ from typing import Any
 import filelock
 import numpy as np
 
+from streampca.engine.progress import log
 from streampca.engine.source import fresh_identity
-from streampca.errors import FileError
+from streampca.errors import DataError, FileError, OptionError
 from streampca.kernels.buffers import Array
 from streampca.storage.location import Location, overlap
 from streampca.storage.zarr_reading import mark_of
@@ -55,13 +56,13 @@ def refuse_overlap(target: Location, inputs: Iterable[str]) -> None:
             )
 
 
-def refuse_existing(target: Location, overwrite: bool) -> None:
+def refuse_existing(target: Location, overwrite: bool, why: str = "") -> None:
     if not target.exists():
         return
     if not overwrite:
         raise FileError(
-            f"{target} already exists. Choose another target, or replace it with overwrite=True "
-            "(--overwrite on the command line)."
+            f"{target} already exists{why and f', and {why}'}. Choose another target, or replace "
+            "it with overwrite=True (--overwrite on the command line)."
         )
     if target.is_folder() and target.files() and not recorded(target):
         raise FileError(
@@ -141,11 +142,13 @@ def staged(target: Location, token: str | None = None) -> Iterator[Stage]:
         with (_lease if target.fs else _lock)(work_folder(target), target):
             if token is None or stage.note("token") != token:
                 _clear(stage)
+                stage.keep_note("birth", fresh_identity())
                 stage.keep_note("token", token)
             try:
                 yield stage
-            except BaseException:
-                if token is None:
+            except BaseException as error:
+                # Bad data or options must be changed, which voids the work anyway.
+                if token is None or isinstance(error, DataError | OptionError):
                     _clear(stage)
                 raise
             _clear(stage)
@@ -163,8 +166,8 @@ def _clear(stage: Stage) -> None:
     stage.folder.remove()
 
 
-def _busy(target: Location, wait: str = "") -> FileError:
-    return FileError(f"Another run is writing {target}. Let it finish, or stop it{wait}.")
+def _busy(target: Location) -> FileError:
+    return FileError(f"Another run is writing {target}. Let it finish, or stop it.")
 
 
 @contextmanager
@@ -201,8 +204,15 @@ def _lease(folder: Location, target: Location) -> Iterator[None]:
             with suppress(OSError):
                 claim()
 
-    if (left := holder().get("until", 0) - time.time()) > 0:
-        raise _busy(target, f"; if it has died, try again in {left:.0f} s")
+    if (seen := holder()).get("until", 0) > time.time():  # A live run soon renews its lease.
+        log.warning(
+            "Waiting up to %d s to see whether another run writes %s.", LEASE_SECONDS, target
+        )
+        deadline = min(seen["until"], time.time() + LEASE_SECONDS)
+        while time.time() < deadline and (now := holder()):
+            if now != seen:
+                raise _busy(target)
+            time.sleep(0.5)
     claim()
     if holder().get("owner") != owner:
         raise _busy(target)

@@ -6,7 +6,9 @@ import base64
 import itertools
 import json
 import warnings
-from dataclasses import dataclass, field, replace
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -88,63 +90,90 @@ class ZarrArray:
                 raise FileError(f"The chunk {file} is gone. Restore the store from a copy.")
             yield content
 
-    def read(self, region: Box) -> Array:
-        cell = self.chunks
-        spans = (range(r.start // n, -(-r.stop // n)) for r, n in zip(region, cell, strict=True))
-        indexes = list(itertools.product(*spans))
-        with reading(self.paths[0]):
-            if self._decoders is None:
-                for _ in self._stored(indexes) if self.ours else ():
-                    pass
-                return np.asarray(self.array[region]).astype(self.dtype, copy=False)
-            values = np.empty(extent(region), self.dtype)
-            for index, content in zip(indexes, self._stored(indexes), strict=True):
-                inside, outside = [], []
-                for i, n, span in zip(index, cell, region, strict=True):
-                    start, stop = max(span.start, i * n), min(span.stop, (i + 1) * n)
-                    inside.append(slice(start - i * n, stop - i * n))
-                    outside.append(slice(start - span.start, stop - span.start))
-                self._decode(content, tuple(inside), values[tuple(outside)], cell)
-            return values
-
-    def _decode(self, content: Any, inside: Box, out: Array, cell: tuple[int, ...]) -> None:
-        assert self._decoders is not None
+    def _decoded(self, content: Any) -> Array:
         if content is None:
-            out[...] = self.array.fill_value or 0
-            return
-        for decoder in self._decoders[:-1]:
+            return np.broadcast_to(np.array(self.array.fill_value or 0, self.dtype), self.chunks)
+        for decoder in self._decoders or ():
             content = decoder.decode(content)
-        last = self._decoders[-1] if self._decoders else None
-        if (
-            isinstance(last, numcodecs.Zstd | numcodecs.Blosc)
-            and out.shape == cell
-            and out.flags.c_contiguous
-        ):
-            last.decode(content, out)
-        else:
-            content = last.decode(content) if last else content
-            out[...] = np.frombuffer(content, self.dtype).reshape(cell)[inside]
+        return np.frombuffer(content, self.dtype).reshape(self.chunks)
+
+    def chunks_at(self, indexes: list[tuple[int, ...]]) -> Iterator[Array]:
+        return map(self._decoded, self._stored(indexes))
+
+    def read(self, region: Box) -> Array:
+        with reading(self.paths[0]):
+            if self._decoders is not None:
+                return paste(region, self.chunks, self.dtype, self.chunks_at)
+            for _ in self._stored(touched(region, self.chunks)) if self.ours else ():
+                pass
+            return np.asarray(self.array[region]).astype(self.dtype, copy=False)
+
+
+def touched(region: Box, cell: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """The indexes of the chunks that `region` reaches into."""
+    spans = (range(r.start // n, -(-r.stop // n)) for r, n in zip(region, cell, strict=True))
+    return list(itertools.product(*spans))
+
+
+def paste(
+    region: Box, cell: tuple[int, ...], dtype: Any, chunks_at: Callable[[Any], Iterator[Array]]
+) -> Array:
+    """A region of an array, from the chunks that `chunks_at` gives for their indexes."""
+    indexes, values = touched(region, cell), np.empty(extent(region), dtype)
+    for index, chunk in zip(indexes, chunks_at(indexes), strict=True):
+        inside, outside = [], []
+        for i, n, span in zip(index, cell, region, strict=True):
+            start, stop = max(span.start, i * n), min(span.stop, (i + 1) * n)
+            inside.append(slice(start - i * n, stop - i * n))
+            outside.append(slice(start - span.start, stop - span.start))
+        if len(indexes) == 1:
+            return chunk[tuple(inside)]
+        values[tuple(outside)] = chunk[tuple(inside)]
+    return values
 
 
 def is_zarr(location: Location) -> bool:
     return any((location / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
 
 
+def _metadata(location: Location) -> dict[str, Any]:
+    with reading(location):
+        return json.loads((location / "zarr.json").read() or "{}")
+
+
 def mark_of(location: Location) -> dict[str, Any] | None:
     """What streampca recorded in a store that it wrote, or None for any other folder."""
-    with reading(location):
-        content = (location / "zarr.json").read()
-        mark = json.loads(content).get("attributes", {}).get(MARK) if content else None
-    # xarray copies attributes, so a store of the user's may carry ours as text.
+    mark = _metadata(location).get("attributes", {}).get(MARK)
     return mark if isinstance(mark, dict) and "kind" in mark else None
 
 
+def metadata_checksum(location: Location, attrs: dict[str, Any]) -> int:
+    """Of a group's attributes and of the metadata of the nodes that its mark calls guarded."""
+    mark = {key: value for key, value in attrs[MARK].items() if key != "checksum"}
+    nodes = [_metadata(location / name) for name in mark.get("guarded", [])]
+    return zlib.crc32(json.dumps([{**attrs, MARK: mark}, *nodes], sort_keys=True).encode())
+
+
 def checked_mark(location: Location) -> dict[str, Any] | None:
-    mark = mark_of(location)
-    if mark and mark.get("format") != FORMAT:
+    attrs = _metadata(location).get("attributes", {})
+    marks = [
+        x
+        for x in attrs.values()
+        if isinstance(x, dict) and ("guarded" in x or x is attrs.get(MARK))
+    ]
+    if not marks:
+        return None
+    mark = marks[0]
+    if mark.get("format") != FORMAT:
         raise FileError(
-            f"{location} has format {mark.get('format')}, written by streampca "
-            f"{mark.get('version')}; this streampca reads format {FORMAT}. Upgrade streampca."
+            f"{location} has format version {mark.get('format')}; this streampca reads "
+            f"version {FORMAT}. Upgrade streampca."
+        )
+    if mark.get("kind") != "data" and (
+        MARK not in attrs or mark.get("checksum") != metadata_checksum(location, attrs)
+    ):
+        raise FileError(
+            f"The metadata of {location} is damaged or was edited. Restore it from a copy."
         )
     return mark
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,10 +23,7 @@ from streampca.kernels.buffers import Array
 from streampca.storage.conventions import encoded_dataset, jsonable
 from streampca.storage.location import Location
 from streampca.storage.producing import Figures, Output, Sink
-from streampca.storage.zarr_reading import MARK
-
-_PAGE = 8192
-"""Values per pcodec page. Each page adapts to its own values and costs some 40 bytes."""
+from streampca.storage.zarr_reading import MARK, metadata_checksum
 
 
 @dataclass(frozen=True)
@@ -36,20 +34,13 @@ class ChunkedArray:
     shape: tuple[int, ...]
     cell: tuple[int, ...]
     dtype: np.dtype[Any]
-    packing: str = "fast"
-    """"fast" for results, "small" for labels that should take little room, "codes" for both."""
-
-    @property
-    def _pcodec(self) -> dict[str, Any] | None:
-        if self.packing == "codes":
-            return {"mode_spec": "classic", "delta_spec": "none", "equal_pages_up_to": _PAGE}
-        wide = self.dtype.kind in "iuf" and self.dtype.itemsize >= 4 and self.shape
-        return {} if self.packing == "small" and wide else None
+    pcodec: dict[str, Any] | None = None
+    """Settings for pcodec, which is smaller and slower than the Blosc used without them."""
 
     def create(self, dims: Any, attrs: dict[str, Any]) -> None:
         codecs: dict[str, Any] = {"compressors": [ZstdCodec(level=3, checksum=True)]}
-        if self._pcodec is not None:
-            codecs["serializer"] = PCodec(**self._pcodec)
+        if self.pcodec is not None:
+            codecs["serializer"] = PCodec(**self.pcodec)
             codecs["compressors"].append(Crc32cCodec())
         elif self.dtype.kind != "O":
             blosc = BloscCodec(
@@ -82,10 +73,10 @@ class ChunkedArray:
                 block, [(0, n - have) for n, have in zip(self.cell, block.shape, strict=True)]
             )
         content = np.ascontiguousarray(block, self.dtype).ravel()
-        if self._pcodec is None:
+        if self.pcodec is None:
             content = numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE).encode(content)
         else:
-            content = numcodecs.get_codec({"id": "pcodec", **self._pcodec}).encode(content)
+            content = numcodecs.get_codec({"id": "pcodec", **self.pcodec}).encode(content)
             content = numcodecs.Zstd(3, checksum=True).encode(content)
         key = "/".join(
             ["c", *(str(span.start // n) for span, n in zip(box, self.cell, strict=True))]
@@ -120,7 +111,7 @@ class Group:
     """What `read_group` needs to find every array again."""
 
     @classmethod
-    def of(cls, dataset: xr.Dataset, location: Location, packing: str = "fast") -> Group:
+    def of(cls, dataset: xr.Dataset, location: Location, small: bool = False) -> Group:
         variables, attrs = encoded_dataset(dataset)
         arrays, names = {}, dict[str, str]()
         for name, variable in variables.items():
@@ -139,8 +130,11 @@ class Group:
                     .cell
                 )
             cell = tuple(max(n, 1) for n in cell)
+            wide = dtype.kind in "iuf" and dtype.itemsize >= 4 and variable.ndim
             arrays[name] = (
-                ChunkedArray(location / stored, variable.shape, cell, dtype, packing),
+                ChunkedArray(
+                    location / stored, variable.shape, cell, dtype, {} if small and wide else None
+                ),
                 variable,
             )
         coords = [name for name in variables if name not in dataset.data_vars]
@@ -160,9 +154,17 @@ class Group:
         pairs = self.arrays.values()
         return [Sink([v.data], array.store) for array, v in pairs if v.chunks is not None]
 
-    def seal(self, mark: dict[str, Any] | None = None) -> None:
-        """Write the group's own metadata, without which nothing opens it."""
+    def seal(
+        self, mark: dict[str, Any] | None = None, guarded: Sequence[str] | None = None
+    ) -> None:
+        """Write the group's own metadata, without which nothing opens it.
+
+        With `guarded`, a checksum covers that metadata, the arrays' and that of the nodes named.
+        """
         attrs = jsonable({**self.attrs, MARK: {**mark, **self.listing}} if mark else self.attrs)
+        if guarded is not None:
+            attrs[MARK]["guarded"] = [*self.listing["arrays"], *guarded]
+            attrs[MARK]["checksum"] = metadata_checksum(self.location, attrs)
         (self.location / "zarr.json").remove()
         zarr.create_group(self.location.store(), attributes=attrs)
 

@@ -1,0 +1,220 @@
+"""The command line. It imports the rest only when a command runs, so that help is instant."""
+
+import json
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from streampca import __version__
+from streampca.errors import StreamPCAError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+Input = Annotated[str, Argument(help="A file, folder, URL or quoted pattern.")]
+Output = Annotated[str, Argument(help="Ends in .zarr, .nc, .npy or .parquet; may hold {stem}.")]
+Store = Annotated[str, Argument(help="A .zarr folder to make.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Any job option, such as input.nodata=0."),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exist.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done.")]
+Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
+Variable = Annotated[str | None, Option(help="The variables to read, with commas between.")]
+Dims = Annotated[str | None, Option(help="Dimension names, with commas between.")]
+Columns = Annotated[str | None, Option(help="Column names, with commas between.")]
+Count = Annotated[
+    str | None,
+    Option("--n-components", "-k", help="A count, a share of the variance such as 0.99, or auto."),
+]
+Scale = Annotated[str | None, Option(help="std or noise.")]
+Missing = Annotated[
+    str | None, Option(help="For gaps: raise, drop_samples, drop_features or fill.")
+]
+Memory = Annotated[str | None, Option(help="Per process, such as 2GB.")]
+SavedModel = Annotated[str | None, Option(help="A saved model to use.")]
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"streampca {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _streampca(
+    version: Annotated[
+        bool, Option("--version", callback=_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Exact, fast PCA for data too large for memory."""
+
+
+def _run(job: Any, given: dict[str, Any]) -> None:
+    from streampca.jobs.running import run
+
+    outcome = run(
+        job, set=given["settings"] or (), overwrite=given["overwrite"], dry_run=given["dry_run"]
+    )
+    typer.echo(json.dumps(outcome.to_dict()) if given["as_json"] else str(outcome))
+
+
+def _names(text: str | None) -> list[str | int] | None:
+    if text is None:
+        return None
+    return [
+        int(name) if name.lstrip("-").isdigit() else name
+        for name in map(str.strip, text.split(","))
+    ]
+
+
+def _shorthand(given: dict[str, Any], output: str, **options: Any) -> None:
+    """Build the job that a command's arguments stand for, and run it."""
+
+    def picked(*keys: str) -> dict[str, Any]:
+        return {key: given[key] for key in keys if given.get(key) is not None}
+
+    lists = picked("variable", "sample_dims", "feature_dims", "columns", "labels")
+    fit = {
+        k: v
+        for k, v in picked("n_components", "scale", "missing", "center", "weights").items()
+        if k not in options
+    }
+    if (
+        output == "denoised"
+        and not given["model"]
+        and fit.setdefault("n_components", "auto") == "auto"
+    ):
+        fit.setdefault("scale", "noise")
+    job = {
+        "input": {"path": given["input"], **{key: _names(text) for key, text in lists.items()}},
+        "outputs": {output: {"path": given["output"], **options}, **picked("report")},
+        **({"fit": fit} if fit else {}),
+        **picked("model", "memory"),
+    }
+    _run(job, given)
+
+
+@app.command()
+def run(
+    job: Annotated[Path, Argument(help="A YAML file.")],
+    settings: Settings = None, dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Run a job, or carry on with one that was stopped."""
+    _run(job, locals())
+
+
+@app.command()
+def fit(
+    input: Input, output: Store, n_components: Count = None,
+    variable: Variable = None, sample_dims: Dims = None, feature_dims: Dims = None,
+    columns: Columns = None, labels: Columns = None, scale: Scale = None, missing: Missing = None,
+    center: Annotated[str | None, Option(help="false, or a grouping like time.month.")] = None,
+    weights: Annotated[str | None, Option(help="coslat, a coordinate or a file.")] = None,
+    report: Annotated[str | None, Option(help="An HTML page to make.")] = None,
+    memory: Memory = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Fit a model and save it."""
+    _shorthand(locals(), "model")
+
+
+@app.command()
+def transform(
+    input: Input, output: Output, model: SavedModel = None, n_components: Count = None,
+    whiten: Annotated[bool, Option("--whiten", help="Give scores unit variance.")] = False,
+    variable: Variable = None, sample_dims: Dims = None, feature_dims: Dims = None,
+    columns: Columns = None, labels: Columns = None, scale: Scale = None, missing: Missing = None,
+    memory: Memory = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Write the scores, under a saved model or a new fit."""
+    _shorthand(locals(), "scores", whiten=whiten)
+
+
+@app.command()
+def denoise(
+    input: Input, output: Output, model: SavedModel = None, n_components: Count = None,
+    smooth: Dims = None, variable: Variable = None, sample_dims: Dims = None, feature_dims: Dims = None,
+    columns: Columns = None, labels: Columns = None, scale: Scale = None, missing: Missing = None,
+    memory: Memory = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Write the data without its noise."""
+    _shorthand(locals(), "denoised", smooth=_names(smooth))
+
+
+@app.command()
+def compress(
+    input: Input, output: Store,
+    max_error: Annotated[str | None, Option(help="A number, or a share like 0.1%.")] = None,
+    model: SavedModel = None, n_components: Count = None,
+    variable: Variable = None, sample_dims: Dims = None, feature_dims: Dims = None,
+    columns: Columns = None, labels: Columns = None, memory: Memory = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Write a compressed store."""
+    _shorthand(locals(), "compressed", max_error=max_error, n_components=n_components)
+
+
+@app.command()
+def decompress(
+    input: Input, output: Output, variable: Variable = None, memory: Memory = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+) -> None:  # fmt: skip
+    """Write a compressed store, or any input, as an ordinary file."""
+    _shorthand(locals(), "data")
+
+
+@app.command()
+def info(
+    path: Input, variable: Variable = None, labels: Columns = None, as_json: Json = False
+) -> None:
+    """Describe a file, a model or a compressed store."""
+    from streampca.jobs.describing import describe
+
+    text, facts = describe(path, variable=_names(variable), labels=_names(labels))
+    typer.echo(json.dumps(facts) if as_json else text)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of job files, for editors."""
+    from streampca.jobs.schema import Job
+
+    typer.echo(json.dumps(Job.model_json_schema(), indent=2))
+
+
+@app.command()
+def demo(folder: Annotated[Path, Argument(help="Where to work.")] = Path("streampca-demo")) -> None:
+    """Make a noisy spectral cube, and fit, denoise and compress it."""
+    from streampca.jobs.demo import demo
+
+    typer.echo(demo(folder))
+
+
+def _stop(number: int, _frame: Any) -> None:
+    typer.echo("Stopped. Run the same command again to carry on.", err=True)
+    sys.exit(128 + number)
+
+
+def main() -> None:
+    log = logging.getLogger("streampca")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        app()
+    except StreamPCAError as error:
+        sys.exit(f"Error: {error}")

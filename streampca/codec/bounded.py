@@ -1,0 +1,201 @@
+"""The store with an error bound: each variable as tiles of integer codes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from streampca.codec import tile
+from streampca.codec.prediction import Request
+from streampca.codec.summary import Compression, measured
+from streampca.engine.execution import budget
+from streampca.engine.grid import Box, Grid, extent
+from streampca.engine.matrix import Matrix, Variable, flatten
+from streampca.engine.source import fresh_identity, is_dask, lazy
+from streampca.kernels.buffers import Array, dense
+from streampca.layout.alignment import Arranged
+from streampca.options import Count
+from streampca.storage.contents import Contents, Field
+from streampca.storage.location import Location, reading
+from streampca.storage.producing import Figures, Output, Sink
+from streampca.storage.zarr_reading import ZarrArray, open_fields, paste, read_group
+from streampca.storage.zarr_writing import ChunkedArray, Group, stored_name
+
+SHORT_SIDE = 512
+"""The most that a tile's shorter side may be: its eigenproblem must stay cheap."""
+TILE_VALUES = 4_500_000
+THOROUGH_BELOW = 2**24
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """How a variable is cut and folded."""
+
+    shape: tuple[int, ...]
+    tile: tuple[int, ...]
+    sample_axes: tuple[int, ...]
+    feature_axes: tuple[int, ...]
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.shape, self.tile)
+
+    def sides(self, box: Box) -> tile.Shape:
+        lengths = extent(box)
+        return tile.Shape(
+            *(tuple(lengths[a] for a in axes) for axes in (self.sample_axes, self.feature_axes))
+        )
+
+
+def _tiles(variable: Variable, rows: Grid, features: Grid, room: int) -> Tiles:
+    """Tiles near the blocks that are read anyway, with enough of both sides for PCA to pay."""
+    n, m = math.prod(rows.shape), math.prod(features.shape)
+    rows, features = (Grid(g.shape, tuple(max(c, 1) for c in g.cell)) for g in (rows, features))
+    if m <= n or min(n, m) > SHORT_SIDE and m <= 16 * SHORT_SIDE:
+        features = Grid.whole(features.shape).shrunk(SHORT_SIDE)
+        wanted = min(max(2**15, 2**20 // features.size), TILE_VALUES // features.size, room // m)
+        rows = rows.grown(wanted).shrunk(wanted * 3 // 2)
+    else:
+        rows = rows.grown(min(SHORT_SIDE, room // max(features.size, 1))).shrunk(SHORT_SIDE)
+        features = features.grown(TILE_VALUES // rows.size).shrunk(
+            TILE_VALUES * 3 // 2 // rows.size
+        )
+    cell = variable.arranged(rows.cell, features.cell)
+    return Tiles(tuple(variable.values.shape), cell, variable.sample_axes, variable.feature_axes)
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    tiles: Tiles
+    codes: ChunkedArray
+    request: Request
+    """Its arrays still have the shape of the features."""
+
+    def store(self, number: int, box: Box, block: Any) -> Figures:
+        axes, asked = self.tiles.feature_axes, self.request
+        features = tuple(box[axis] for axis in axes)
+        values = dense(flatten(block, self.tiles.sample_axes, axes))
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        if asked.bound.size > 1:
+            asked = replace(asked, bound=asked.bound[features].ravel())
+        if asked.vectors is not None:
+            asked = replace(
+                asked, vectors=asked.vectors[:, *features].reshape(len(asked.vectors), -1)
+            )
+        codes, figures = tile.encode(values, self.tiles.sides(box), asked)
+        self.codes.store(number, (slice(number, number + 1), slice(0, len(codes))), codes[None])
+        return figures
+
+
+def output(
+    arranged: Arranged,
+    matrix: Matrix,
+    bounds: list[Array],
+    count: Count,
+    vectors: Array | None,
+    memory: int | None,
+    location: Location,
+) -> Output:
+    """`vectors` (k, m), if given, are the directions to use. Otherwise each tile finds its own."""
+    space, dataset = arranged.space, arranged.dataset
+    rest = dataset.drop_vars([part.name for part in space.parts])
+    group = Group.of(rest, location, small=True)
+    room = budget(memory, local=matrix.in_memory).working // 16
+    described: dict[str, Any] = {}
+    sinks, creators = [], []
+    for v, (part, variable) in enumerate(zip(space.parts, matrix.variables, strict=True)):
+        dtype = variable.values.dtype.newbyteorder("=")
+        tiles = _tiles(variable, matrix.rows, matrix.feature_grids[v], room)
+        thorough = math.prod(tiles.shape) < THOROUGH_BELOW
+        asked = count is not None or vectors is not None
+        capacity = tile.capacity(tiles.grid.size, dtype, 1.1 if thorough or asked else 0)
+        name = stored_name(f"{part.name}_codes", [*group.listing["arrays"], *described])
+        # Small pages follow a short stream closely; large ones cost less on a long one.
+        settings = {
+            "mode_spec": "classic",
+            "delta_spec": "none",
+            "equal_pages_up_to": 4096 if thorough else 2**15,
+        }
+        codes = ChunkedArray(
+            location / name, (len(tiles.grid), capacity), (1, capacity), np.dtype("i4"), settings
+        )
+        directions = None if vectors is None else space.pieces(vectors)[v]
+        encoder = _Encoder(tiles, codes, Request(bounds[v], capacity, count, directions, thorough))
+        blocks = matrix.lazy_variables[v]
+        if not is_dask(variable.values) and (matrix.geometry.density < 1 or matrix.in_memory):
+            blocks = lazy(variable.values, tiles.grid)
+        if math.prod(tiles.shape):
+            sinks.append(
+                Sink(
+                    [blocks.rechunk(tiles.grid.chunks, method="tasks")],
+                    encoder.store,
+                    28 / dtype.itemsize,
+                )
+            )
+        creators.append((codes, (f"{name}_tile", f"{name}_place"), part.attrs))
+        widest = {"max_error": float(bounds[v].max()), "per_column": bounds[v].size > 1}
+        described[name] = {
+            "name": part.name,
+            "dims": part.dims,
+            "dtype": dtype.name,
+            **asdict(tiles),
+            **widest,
+        }
+
+    def create() -> None:
+        group.create()
+        for codes, dims, attrs in creators:
+            codes.create(dims, attrs)
+
+    def finish(figures: list[Figures], made: dict[str, Any]) -> Compression:
+        result = measured(location, sum(dataset[part.name].nbytes for part in space.parts), figures)
+        group.seal(
+            {**made, "kind": "bounded", "variables": described, "measured": asdict(result)},
+            list(described),
+        )
+        return result
+
+    return Output(create, [*sinks, *group.sinks], finish)
+
+
+@dataclass(frozen=True, eq=False)
+class Decoded:
+    """A variable of a bounded store. A read decodes only the tiles that it touches."""
+
+    codes: ZarrArray
+    tiles: Tiles
+    dtype: np.dtype[Any]
+    paths: tuple[str, ...]
+    identity: str = field(default_factory=fresh_identity)
+
+    shape = property(lambda self: self.tiles.shape)
+    chunks = property(lambda self: self.tiles.tile)
+
+    def _tile(self, number: int) -> Array:
+        sides = self.tiles.sides(self.tiles.grid.box(number))
+        with reading(self.paths[0]):
+            values = tile.decode(next(self.codes.chunks_at([(number, 0)]))[0], sides, self.dtype)
+        order = np.argsort(self.tiles.sample_axes + self.tiles.feature_axes)
+        return values.reshape(sides.samples + sides.features).transpose(order)
+
+    def read(self, region: Box) -> Array:
+        counts = self.tiles.grid.counts
+        return paste(
+            region, self.chunks, self.dtype,
+            lambda indexes: (self._tile(int(np.ravel_multi_index(i, counts))) for i in indexes),
+        )  # fmt: skip
+
+
+def contents(location: Location, mark: dict[str, Any]) -> Contents:
+    rest, variables = read_group(location, mark), {}
+    for stored, codes in open_fields(location, mark["variables"])[0].items():
+        about = mark["variables"][stored]
+        tiles = Tiles(
+            *(tuple(about[key]) for key in ("shape", "tile", "sample_axes", "feature_axes"))
+        )
+        source = Decoded(codes.values, tiles, np.dtype(about["dtype"]), (str(location),))
+        variables[about["name"]] = Field(tuple(about["dims"]), source, codes.attrs)
+    return replace(rest, variables={**variables, **rest.variables})

@@ -1,0 +1,104 @@
+"""Choosing the number of components and their step, by estimating the bits of each choice.
+
+All numbers here are in units of the residual's step, which is twice the error bound.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+
+from streampca.codec.streams import SPARSE_BELOW
+from streampca.kernels.buffers import Array
+
+DEAD_ZONE = 0.38
+"""Added before rounding down. Less than a half, since a 0 is the cheapest value to store."""
+STEPS = (0.5, 0.625, 0.75, 0.875, 1.0, 1.25, 1.625, 2.0, 3.0)
+
+
+def quantised(coefficients: Array, step: float) -> Array:
+    return np.trunc(coefficients / step + np.copysign(DEAD_ZONE, coefficients))
+
+
+def _map_bits(values: Array) -> Array:
+    """Mean bits per value along the last axis: which are not 0, their signs and their sizes."""
+    size = np.abs(values)
+    share = np.clip(np.count_nonzero(size, axis=-1) / size.shape[-1], 1e-9, 1 - 1e-9)
+    places = -share * np.log2(share) - (1 - share) * np.log2(1 - share)
+    size = np.maximum(size, 1)
+    # Sorting by context saves about a quarter of what it takes to say which are not 0.
+    return 0.75 * places + share + (np.log2(size) + 2 - 2 / size).mean(axis=-1)
+
+
+@cache
+def _unit_noise(size: int) -> Array:
+    return np.random.default_rng(0).standard_normal(size, np.float32)
+
+
+def _residual_cost(left: Array, deviation: float) -> tuple[float, float]:
+    """Bits and integers per value for what is `left`, once the maps' rounding is added to it.
+
+    Each row of `left` holds values of a kind, as the store's pages will.
+    """
+    size = np.abs(left + np.float32(deviation) * _unit_noise(left.size).reshape(left.shape))
+    coarser = np.maximum(size.mean(axis=1, keepdims=True) / 8, 1)  # Keeps the histograms short.
+    bins = (
+        np.minimum(np.rint(size / coarser), 255).astype(np.intp)
+        + 256 * np.arange(len(left))[:, None]
+    )
+    shares = np.bincount(bins.ravel(), minlength=256 * len(left)).reshape(-1, 256) / left.shape[1]
+    found, signs = shares[shares > 0], 1 - shares[:, 0]
+    bits = -np.dot(found, np.log2(found)) + signs.sum() + np.log2(coarser).sum()
+    return float(bits) / len(left), float(_integers(signs).mean())
+
+
+def _integers(shares: Array) -> Array:
+    """Per value, about how many integers a stream takes if `shares` of it are not 0."""
+    return np.minimum(shares / SPARSE_BELOW, 1)
+
+
+def _by_kind(left: Array) -> Array:
+    """The columns in up to four groups, from the quietest to the loudest."""
+    kinds = min(left.shape[1], 4)
+    ordered = left.T[np.argsort(np.abs(left).mean(axis=0))].astype(np.float32).ravel()
+    return ordered[: len(ordered) // kinds * kinds].reshape(kinds, -1)
+
+
+def choose(
+    rows: Array,
+    basis: Array,
+    maps: tuple[Array, Array],
+    length: int,
+    room: float,
+    fixed: bool,
+    thorough: bool,
+) -> tuple[int, float]:
+    """The count and step with the fewest bits, among those that take at most `room` integers.
+
+    `rows` samples the centred tile, of `length` rows in all. `maps` are a sample of the
+    transformed scores, and the transformed basis times its scales.
+    """
+    most, width = basis.shape
+    # Where the noise spans many steps, maps need be no finer than the noise.
+    noise = max(float(np.median(np.abs(maps[0][len(basis) // 2 :]))), 1)
+    coarse = np.unique(np.rint(np.geomspace(3, min(6 * noise, 2**20), 6)))[1:]
+    steps = [*STEPS, *coarse] if thorough else [*STEPS[2::2], *coarse[1::2]]
+    totals = []
+    for step in steps:
+        long, short = (quantised(each, step) for each in maps)
+        bits = length * _map_bits(long) + width * _map_bits(short) + 16
+        squares = ((long * step - maps[0]) ** 2).mean(axis=1) + step**2 / 12 * width / length
+        integers = length * _integers((long != 0).mean(axis=1)) + width
+        totals.append(
+            np.cumsum(np.pad([bits, squares / width, integers], ((0, 0), (1, 0))), axis=1)
+        )
+    counts = np.unique(np.rint(np.geomspace(1, most + 1, 24 if thorough else 9))).astype(int) - 1
+    scores, found = np.dot(rows, basis.T), []
+    for k in [most] if fixed else counts.tolist():
+        left = _by_kind(rows - np.dot(scores[:, :k], basis[:k]))
+        for step, (bits, squares, integers) in zip(steps if k else steps[:1], totals, strict=False):
+            more_bits, more_integers = _residual_cost(left, np.sqrt(squares[k]))
+            crowded = integers[k] + length * width * more_integers > room
+            found.append((crowded, bits[k] + length * width * more_bits, k, step))
+    return min(found)[2:]

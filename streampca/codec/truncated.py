@@ -1,0 +1,137 @@
+"""The store without a bound: the scores of some components, and the model that made them."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from streampca.codec.summary import Compression, measured
+from streampca.engine import projection
+from streampca.engine.grid import Box, extent
+from streampca.engine.mapping import read_again
+from streampca.engine.matrix import Positions
+from streampca.engine.source import Source, fresh_identity
+from streampca.kernels.basis import Basis
+from streampca.kernels.buffers import Array, cached_rows, dense, runs
+from streampca.layout.alignment import Arranged
+from streampca.layout.space import Part
+from streampca.layout.weighting import group_numbers
+from streampca.pca.applying import bind
+from streampca.pca.loading import load
+from streampca.pca.model import Model
+from streampca.readers.containers import Data
+from streampca.storage.contents import Contents, Field
+from streampca.storage.location import Location
+from streampca.storage.producing import Figures, Output, Sink
+from streampca.storage.zarr_reading import read_group
+from streampca.storage.zarr_writing import Group
+
+
+def _errors(_number: int, _box: Box, original: Any, restored: Array) -> Figures:
+    worst = squares = count = 0.0
+    for rows in runs(len(restored), cached_rows(restored[:1].size)):
+        error = np.abs(np.subtract(dense(original[rows]), restored[rows], dtype=np.float64)).ravel()
+        if np.isnan(most := error.max(initial=0)):
+            error = error[~np.isnan(error)]
+            most = error.max(initial=0)
+        worst, squares, count = max(worst, most), squares + np.dot(error, error), count + len(error)
+    return {"max_error": float(worst), "squares": float(squares), "values": count}
+
+
+def output(model: Model, data: Data, location: Location) -> Output:
+    bound = bind(model, replace(data, kind="Dataset" if data.several else "DataArray"))
+    arranged, matrix = bound.arranged, bound.matrix
+    space, order = arranged.space, slice(None) if arranged.order is None else arranged.order
+    noise = None if model.noise_deviation is None else model.noise_deviation[order]
+    model = replace(
+        model,
+        basis=bound.projection.basis,
+        space=space,
+        deviation=model.deviation[order],
+        noise_deviation=noise,
+    )
+
+    scores = projection.scores_of(*bound.operands)
+    restored = projection.restored(matrix.adding(scores=scores), *bound.operands[1:], None)
+    originals = (matrix if len(matrix.panels) == 1 else read_again(matrix)).lazy_variables
+    rest = arranged.dataset.drop_vars([part.name for part in space.parts])
+    names = {"scores": "scores", "model": "model"}
+    for role in names:
+        while names[role] in rest.variables:
+            names[role] += "_"
+    variable = xr.Variable((*space.sample_dims, "component"), scores)
+    group = Group.of(rest.assign({names["scores"]: variable}), location)
+
+    def finish(figures: list[Figures], made: dict[str, Any]) -> Compression:
+        model.saved().output(location / names["model"]).finish([], {**made, **model.made})
+        raw = sum(arranged.dataset[part.name].nbytes for part in space.parts)
+        result = measured(location, raw, figures, model.n_components)
+        group.seal({**made, "kind": "scores", **names, "measured": asdict(result)}, [])
+        return result
+
+    checks = [Sink(pair, _errors, 1) for pair in zip(originals, restored, strict=True)]
+    return Output(group.create, [*group.sinks, *checks], finish)
+
+
+@dataclass(frozen=True, eq=False)
+class Restored:
+    """A variable, rebuilt from the scores of the samples that are read."""
+
+    scores: Source
+    basis: Basis
+    groups: Array | None
+    part: Part
+    sample_dims: tuple[Any, ...]
+    paths: tuple[str, ...]
+    identity: str = field(default_factory=fresh_identity)
+
+    dtype = property(lambda self: self.scores.dtype)
+
+    def _by_dim(self, samples: Any, features: Any) -> tuple[Any, ...]:
+        found = dict(
+            zip(self.sample_dims + self.part.feature_dims, (*samples, *features), strict=True)
+        )
+        return tuple(found[dim] for dim in self.part.dims)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._by_dim(self.scores.shape[:-1], self.part.shape)
+
+    @property
+    def chunks(self) -> tuple[Any, ...]:
+        return self._by_dim(self.scores.chunks[:-1], (max(n, 1) for n in self.part.shape))
+
+    def read(self, region: Box) -> Array:
+        spans = dict(zip(self.part.dims, region, strict=True))
+        samples, features = (
+            tuple(spans[d] for d in dims) for dims in (self.sample_dims, self.part.feature_dims)
+        )
+        k = self.scores.shape[-1]
+        scores = self.scores.read((*samples, slice(0, k))).reshape(
+            np.prod(extent(samples), dtype=int), k
+        )
+        basis = self.basis.columns(Positions(features, self.part.shape).all())
+        values = basis.restore(
+            scores, None if self.groups is None else self.groups[samples].ravel(), self.dtype
+        )
+        order = self._by_dim(range(len(samples)), range(len(samples), len(region)))
+        return values.reshape(extent(samples + features)).transpose(order)
+
+
+def contents(location: Location, mark: dict[str, Any]) -> Contents:
+    rest, model = read_group(location, mark), load(location / mark["model"])
+    space, groups, start = model.space, None, 0
+    if model.grouping:
+        groups = group_numbers(
+            model.grouping.name, Arranged(rest.to_dataset(), space), model.grouping.labels
+        )
+    others = dict(rest.variables)
+    scores, variables = others.pop(mark["scores"]).values, {}
+    for part in space.parts:
+        basis = model.basis.columns(slice(start, start := start + part.size))
+        source = Restored(scores, basis, groups, part, space.sample_dims, (str(location),))
+        variables[part.name] = Field(part.dims, source, part.attrs)
+    return replace(rest, variables={**variables, **others})

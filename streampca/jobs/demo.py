@@ -1,0 +1,70 @@
+"""`streampca demo`: a made-up spectral cube through `configs/demo.yaml`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import scipy.ndimage
+import xarray as xr
+
+from streampca.errors import FileError
+from streampca.jobs.running import run
+from streampca.pca.writing import write
+from streampca.readers.opening import open as open_data
+
+MATERIALS = 6
+
+
+def scene(side: int = 256, bands: int = 160) -> tuple[xr.DataArray, xr.DataArray]:
+    """Patches of a few materials, each with its spectrum: without noise, and with."""
+    rng = np.random.default_rng(0)
+    wavelength = np.linspace(400, 2400, bands)
+    peaks = np.exp(
+        -(
+            (
+                (wavelength - rng.uniform(400, 2400, (MATERIALS, 5, 1)))
+                / rng.uniform(40, 300, (MATERIALS, 5, 1))
+            )
+            ** 2
+        )
+    )
+    spectra = 20 + (rng.uniform(5, 30, (MATERIALS, 5, 1)) * peaks).sum(axis=1)
+    fields = scipy.ndimage.gaussian_filter(
+        rng.standard_normal((side, side, MATERIALS)), (12, 12, 0)
+    )
+    shares = np.exp(5 * fields / fields.std())
+    values = (shares / shares.sum(axis=-1, keepdims=True) @ spectra).astype(np.float32)
+    clean = xr.DataArray(
+        values, {"band": ("band", wavelength, {"units": "nm"})}, ("y", "x", "band"), "radiance"
+    )
+    noise = rng.standard_normal(values.shape, np.float32) * rng.uniform(1, 6, bands).astype(
+        np.float32
+    )
+    return clean, clean + noise
+
+
+def demo(folder: Path) -> str:
+    # A wheel carries the job beside this file; a checkout has it in configs/.
+    here = Path(__file__).parent
+    text = next(
+        p for p in (here / "demo.yaml", here.parents[1] / "configs/demo.yaml") if p.exists()
+    ).read_text()
+    job = folder / "demo.yaml"
+    if folder.exists() and any(folder.iterdir()) and not (job.exists() and job.read_text() == text):
+        raise FileError(f"{folder} holds files that the demo did not make. Name another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    job.write_text(text)
+    clean, noisy = scene()
+    write(noisy, folder / "cube.zarr", overwrite=True)
+    outcome = run(job, overwrite=True)
+    before, after = (
+        float(np.sqrt(((x - clean) ** 2).mean()))
+        for x in (noisy, open_data(folder / "out/clean.zarr"))
+    )
+    return (
+        f"Made a noisy cube of {' × '.join(map(str, clean.shape))} values that mixes {MATERIALS} "
+        f"materials, and ran {job}.\n\n{outcome}\n\n"
+        f"Denoising cut the error from {before:.2f} to {after:.2f} (root mean square).\n"
+        f"Open {folder / 'out/report.html'} for the pictures."
+    )

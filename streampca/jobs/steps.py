@@ -1,0 +1,182 @@
+"""A job's results as outputs that one shared pass fills."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import xarray as xr
+
+from streampca.codec import bounds
+from streampca.codec.compressing import preparer
+from streampca.errors import OptionError
+from streampca.jobs.survey import Survey, Target
+from streampca.kernels.buffers import Array
+from streampca.options import AugmentOptions, CompressOptions
+from streampca.pca.fitting import fit, fit_setup, moments_of
+from streampca.pca.loading import load
+from streampca.pca.model import Model
+from streampca.pca.moments import Moments
+from streampca.pca.writing import dataset_of
+from streampca.readers.containers import Data, only_array
+from streampca.regression import regress_setup
+from streampca.storage.formats import number_type, streamable, writer_for
+from streampca.storage.location import Location
+from streampca.storage.producing import Output
+from streampca.storage.staging import Stage, recorded
+from streampca.storage.zarr_reading import mark_of
+
+
+def saved_model(survey: Survey) -> Model:
+    job = survey.job
+    assert job.model is not None
+    found = load(survey.locate(job.model))
+    if isinstance(found, Moments):
+        options = survey.fit_options
+        return fit(found, **{name: getattr(options, name) for name in options.model_fields_set})
+    if job.fit is not None:
+        raise OptionError("The job has both `fit` and a saved `model`. Keep one.")
+    return replace(found, memory=job.memory)
+
+
+def shares_range(survey: Survey) -> bool:
+    """Whether the fit's pass also finds the range that a relative bound needs."""
+    job, packed = survey.job, survey.job.outputs.compressed
+    if not packed or not bounds.is_relative(packed.max_error) or "{stem}" in packed.path:
+        return False
+    fitted = (
+        job.needs_model
+        and not job.model
+        and not (job.fit and (job.fit.select or job.fit.missing == "fill"))
+    )
+    return fitted and survey.setup.plan().solver == "covariance"
+
+
+def job_model(survey: Survey, journal: Stage) -> Model:
+    """The saved model, the one that an earlier run of this job fitted, or a new one."""
+    if survey.job.model:
+        return saved_model(survey)
+    kept = journal.folder / "model.zarr"
+    written = [
+        t
+        for t in survey.targets
+        if t.name == "model" and t.location.exists() and not survey.job.overwrite
+    ]
+    for location in (
+        kept,
+        *(t.location for t in written if (recorded(t.location) or {}).get("job") == t.token),
+    ):
+        if mark_of(location) and (location != kept or journal.note("fitted")):
+            model = load(location)
+            break
+    else:
+        setup = survey.setup
+        setup = replace(setup, problem=replace(setup.problem, extremes=shares_range(survey)))
+        model, found = fit_setup(setup, journal)
+        if found.sums.extremes is not None:
+            journal.save("range", {"ends": found.sums.extremes})
+        kept.remove()
+        model.saved().output(kept).finish([], model.made)
+        journal.keep_note("fitted", True)
+    made = {**model.made, "settings": survey.settings["fit"]}
+    return replace(model, memory=survey.job.memory, made=made)
+
+
+@dataclass(frozen=True)
+class Results:
+    """The lazy results for all the input, or for one file of it."""
+
+    survey: Survey
+    data: Data
+    fitted: Model | None
+    ends: Array | None
+    figures: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What a result is known to have found before it is written."""
+
+    @property
+    def model(self) -> Model:
+        assert self.fitted is not None
+        return self.fitted
+
+    @cached_property
+    def denoised(self) -> Any:
+        asked = self.survey.job.outputs.denoised
+        return self.model.denoise(self.data, asked and asked.smooth)
+
+    @cached_property
+    def scores(self) -> Any:
+        asked = self.survey.job.outputs.scores
+        return self.model.transform(self.data, bool(asked and asked.whiten))
+
+    def _regression(self, target: Target) -> Any:
+        y, dataset = self.survey.array(target.options.y), self.data.dataset
+        if isinstance(y, list) and all(isinstance(name, str) for name in y):
+            (training,) = self.survey.setup.scenes.values()
+            y = training.dataset.reset_coords(y)[y].to_dataarray("target").reset_coords(drop=True)
+        found = regress_setup(self.survey.setup, y, target.options.folds)
+        best = found.n_components
+        self.figures["regression"] = {
+            "n_components": best,
+            "cv_rmse": found.cv_rmse.values.tolist(),
+        }
+        result = found.predict(replace(self.data, dataset=dataset)).to_dataset(name="prediction")
+        return (
+            result
+            if target.location.suffix in (".npy", ".parquet")
+            else result.assign(cv_rmse=found.cv_rmse)
+        )
+
+    def array(self, target: Target) -> Any:
+        options = target.options
+        match target.name:
+            case "scores" | "denoised":
+                return getattr(self, target.name)
+            case "outliers":
+                return self.model.outliers(self.data, options.confidence)
+            case "contributions":
+                return self.model.contributions(self.data)
+            case "augmented":
+                given = {name: getattr(options, name) for name in AugmentOptions.model_fields}
+                seed = int(target.token, 16) if options.seed is None else options.seed  # To resume.
+                return self.model.augment(self.data, **{**given, "seed": seed})
+            case "restored":
+                return self.model.inverse_transform(self.data, options.whiten)
+            case "regression":
+                return self._regression(target)
+        return self.data.dataset
+
+    def output(self, target: Target, place: Location) -> Output:
+        match target.name:
+            case "model":
+                return self.model.saved().output(place)
+            case "moments":
+                return moments_of(self.survey.setup).saved().output(place)
+            case "compressed":
+                asked = CompressOptions(
+                    n_components=target.options.n_components, max_error=target.options.max_error
+                )
+                model = self.model if asked.max_error is None else None
+                options = self.survey.fit_options
+                if self.fitted and not (
+                    options.sample_dims or options.feature_dims or self.data.plain
+                ):
+                    options = options.model_copy(
+                        update={"sample_dims": self.fitted.space.sample_dims}
+                    )
+                if model and not (
+                    self.survey.job.fit or self.survey.job.model or self.survey.job.outputs.denoised
+                ):
+                    asked = CompressOptions()  # The fit has already kept just these components.
+                return preparer(self.data, asked, options, model, self.ends)(place)
+            case "report":
+                from streampca.report import page
+
+                shown = self.data.dataset if self.data.several else only_array(self.data.dataset)
+                some = self.model.n_components
+                return page.output(
+                    self.model, shown, some and self.scores, some and self.denoised, place
+                )
+        dataset: xr.Dataset = dataset_of(self.array(target))
+        dtype = number_type(getattr(target.options, "dtype", None))
+        return writer_for(target.location)(streamable(dataset, dtype), place)

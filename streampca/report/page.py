@@ -1,0 +1,120 @@
+"""The report: one HTML page with the pictures and the run's figures."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import os
+import warnings
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import xarray as xr
+
+from streampca.pca.model import Model
+from streampca.report import plot
+from streampca.report.previews import cut_preview, scores_preview
+from streampca.storage.location import Location
+from streampca.storage.producing import Output
+from streampca.storage.zarr_reading import read_group
+from streampca.storage.zarr_writing import Group
+
+
+def notes(model: Model) -> list[str]:
+    found = []
+    shares = (model.deviation * model.basis.factor) ** 2 / model.total_variance
+    if (
+        model.made.get("settings", {}).get("scale") is None
+        and len(shares) > 1
+        and shares.max() > 0.5
+    ):
+        found.append(
+            f"One feature, {model.space.name(int(shares.argmax()))}, holds {shares.max():.0%} of the "
+            "variance, so the first component mostly repeats it. If the features have different "
+            "units, fit with scale: std."
+        )
+    for count, what in ((model.dropped_samples, "samples"), (model.dropped_features, "features")):
+        found += [f"{count:,} {what} were left out for their gaps."] if count else []
+    return found + ([] if model.n_components else ["No component stands above the noise."])
+
+
+@plot.styled
+def _png(figure: Any) -> str:
+    with warnings.catch_warnings(action="ignore"):  # Such as a glyph that the font lacks.
+        figure.savefig(buffer := io.BytesIO(), format="png", dpi=110)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def render(model: Model, previews: dict[str, xr.DataArray], made: dict[str, Any]) -> str:
+    pictures = [
+        (
+            "Variance",
+            "Components above the dashed line stand out from white noise.",
+            plot.scree(model),
+        )
+    ]
+    if previews:
+        pictures += [
+            ("Components", "The strongest directions among the features.", plot.components(model)),
+            (
+                "Scores",
+                "How much of each component the samples hold.",
+                plot.scores(previews["scores"]),
+            ),
+            (
+                "Before and after",
+                "Structure in the residual is signal that the components miss.",
+                plot.cuts(previews["before"], previews["after"]),
+            ),
+        ]
+    share = float(model.explained_variance_ratio.sum())
+    facts = {
+        "Data": f"{model.n_samples:,.10g} samples × {model.space.size:,} features",
+        "Components": f"{model.n_components}, with {share:.2%} of the variance",
+        **made.get("results", {}),
+        "Input": ", ".join(made["input"]),
+        "Fit": json.dumps(model.made.get("settings", {}), ensure_ascii=False),
+        "Made by": f"streampca {made['version']}",
+    }
+    template = jinja2.Template(
+        files(__package__).joinpath("page.html").read_text("utf-8"), autoescape=True
+    )
+    return template.render(
+        title=f"Principal components of {os.path.basename(made['input'][0])}",
+        notes=notes(model),
+        facts=facts,
+        pictures=[(heading, caption, _png(figure)) for heading, caption, figure in pictures],
+    )
+
+
+def output(model: Model, data: Any, scores: Any, denoised: Any, location: Location) -> Output:
+    """The previews are cut during the job's shared pass, and wait beside the page."""
+    previews = {}
+    if model.n_components:
+        previews = {
+            "scores": scores_preview(scores),
+            "before": cut_preview(model, data),
+            "after": cut_preview(model, denoised),
+        }
+    folder = location.parent / "previews"
+    groups = {
+        name: Group.of(array.to_dataset(name="preview"), folder / name)
+        for name, array in previews.items()
+    }
+
+    def create() -> None:
+        folder.remove()
+        for group in groups.values():
+            group.create()
+            group.seal()
+
+    def finish(_figures: Any, made: dict[str, Any]) -> None:
+        drawn = {
+            name: read_group(g.location, g.listing).to_dataset()["preview"]
+            for name, g in groups.items()
+        }
+        location.write(render(model, drawn, made).encode())
+
+    return Output(create, [sink for group in groups.values() for sink in group.sinks], finish)

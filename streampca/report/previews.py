@@ -1,0 +1,61 @@
+"""Lazy cuts of large results that are small enough to draw."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from streampca.layout.space import spell
+from streampca.pca.model import Model
+
+MAP_SIDE = 400
+CURVE_POINTS = 2000
+SHOWN = 4
+"""Components per picture."""
+
+
+def first_array(data: Any, name: Any = None) -> xr.DataArray:
+    if isinstance(data, xr.Dataset):
+        return data[name or next(iter(data.data_vars))]
+    return data if isinstance(data, xr.DataArray) else xr.DataArray(data)
+
+
+def thinned(array: xr.DataArray, keep: Any = None) -> xr.DataArray:
+    """At most a map, or a curve, beside the dimension `keep`."""
+    dims = [dim for dim in array.dims if dim != keep and array.sizes[dim] > 1]
+    array = array.isel(
+        {d: array.sizes[d] // 2 for d in array.dims if d != keep and d not in dims[-2:]}, drop=True
+    )
+    most = MAP_SIDE if len(dims) > 1 else CURVE_POINTS
+    return array.isel({dim: slice(None, None, -(-array.sizes[dim] // most)) for dim in dims[-2:]})
+
+
+def scores_preview(scores: Any) -> xr.DataArray:
+    array = first_array(scores)
+    array = array if "component" in array.dims else array.rename({array.dims[-1]: "component"})
+    return thinned(array.isel(component=slice(SHOWN)), "component")
+
+
+def cut_preview(model: Model, data: Any) -> xr.DataArray:
+    """One sample if features form a map; otherwise the feature that components explain typically."""
+    part, basis = model.space.parts[0], model.basis
+    array = first_array(data, part.name)
+    if not set(part.feature_dims) <= set(array.dims):
+        array = array.rename(dict(zip(array.dims, part.dims, strict=True)))
+    samples = [dim for dim in array.dims if dim not in part.feature_dims]
+    if len(part.feature_dims) > 1 or (len(samples) == 1 and part.size > 100):
+        return _cut(array, {dim: array.sizes[dim] // 2 for dim in samples})
+    total = (model.deviation * basis.factor)[: part.size] ** 2
+    usable = np.flatnonzero(total > 0) if total.any() else np.arange(part.size)
+    explained = np.dot(basis.variance, basis.vectors[:, usable] ** 2) / np.maximum(
+        total[usable], 1e-300
+    )
+    typical = usable[np.argsort(explained)[len(usable) // 2]]
+    return _cut(array, dict.fromkeys(part.feature_dims, typical))
+
+
+def _cut(array: xr.DataArray, place: dict[Any, Any]) -> xr.DataArray:
+    where = spell(tuple(place), list(place.values()), array.coords)
+    return thinned(array.isel(place, drop=True)).assign_attrs(where=where)
