@@ -7,11 +7,12 @@ import numpy as np
 from streampca.engine.folding import Journal, Summarise, fold_sums
 from streampca.engine.matrix import Matrix
 from streampca.engine.planner import Plan
-from streampca.engine.problem import Problem, Solution, preparation, solution, wanted
+from streampca.engine.problem import Problem, Solution, preparation, solution, variance, wanted
 from streampca.engine.progress import log
 from streampca.engine.whitening import with_noise
 from streampca.kernels.buffers import result_dtype
 from streampca.kernels.spectrum import NEGLIGIBLE, leading
+from streampca.kernels.summarise import relative_rounding
 from streampca.kernels.sums import Sums, add_products
 
 SINGLE_FROM = 2**24
@@ -47,7 +48,7 @@ def summarise_step(matrix: Matrix, problem: Problem) -> Summarise:
         and isinstance(count, int | float)
         and problem.scale != "noise"
     ):
-        return Summarise(problem.recipe(), (count, problem.scale == "std"))
+        return Summarise(problem.recipe(), (count, problem.scale == "std", len(matrix.rows)))
     return Summarise(problem.recipe())
 
 
@@ -56,10 +57,10 @@ def solve(
 ) -> Solution:
     sums = fold_sums(matrix, plan, summarise_step(matrix, problem), journal, name)
     found = from_sums(sums, problem)
-    if not sums.rounding.any():
+    if sums.rounding is None:
         return found
     basis = found.basis
-    error = np.dot(basis.vectors**2, sums.rounding * basis.factor**2) / (sums.total - 1)
+    error = relative_rounding(sums) * np.dot(basis.vectors**2, variance(sums) * basis.factor**2)
     if (3 * error <= 1e-5 * basis.variance + NEGLIGIBLE * basis.variance[0]).all():
         return found
     log.info("float32 products were too coarse for the last components: reading again in float64")

@@ -5,6 +5,7 @@ The fixed order makes sums repeatable to the bit, and makes "the first i steps" 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -41,8 +42,15 @@ class Work:
     """Files that workers must see."""
 
 
+def _scheduler() -> Any:
+    """What dask is set to compute with, or None. Asking dask would import `distributed`."""
+    if "distributed" in sys.modules or dask.config.get("scheduler", None):
+        return get_scheduler()
+    return None
+
+
 def active_client() -> Any:
-    client = getattr(get_scheduler(), "__self__", None)
+    client = getattr(_scheduler(), "__self__", None)
     return client if hasattr(client, "scheduler_info") else None
 
 
@@ -117,7 +125,7 @@ def execute(work: Work, consume: Callable[[Any], None], done: int = 0) -> None:
             consume(result)
             advance()
 
-        get = get_scheduler()
+        get = _scheduler()
         if get not in (None, dask.threaded.get):
             for result in _elsewhere(get, graph, keys, work.paths):
                 deliver(result)

@@ -153,8 +153,8 @@ class Summarise:
     """The step that turns tiles into `Sums`."""
 
     recipe: Recipe
-    single_for: tuple[int | float, bool] | None = None
-    """The components wanted and whether features are standardised, if float32 is allowed."""
+    single_for: tuple[int | float, bool, int] | None = None
+    """If float32 is allowed, what `single_is_enough` needs to decide."""
 
     def __call__(self, tiles: Iterable[Tile]) -> Sums:
         total, single = None, None

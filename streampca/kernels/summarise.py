@@ -30,7 +30,7 @@ class Recipe:
 
 def product_rows(m: int) -> int:
     """Rows per matrix product: enough for BLAS to run at speed, few enough to stay in cache."""
-    return max(2**17 // m // 64 * 64, min(8 * m, 8192))
+    return max(2**19 // m // 64 * 64, min(16 * m, 8192))
 
 
 def summarise(
@@ -98,8 +98,8 @@ def _complete(
 def _sums(n: int, count: Any, shift: Array, offset: Array, scatter: Array) -> Sums:
     m = len(scatter)
     means = (part.astype(np.float64).reshape(-1, m) for part in (shift, offset))
-    flags = np.ones(m, bool), np.zeros(m, bool)
-    return Sums(np.atleast_1d(count).astype(np.float64), *means, scatter, *flags, np.zeros(m), n)  # type: ignore[call-arg]
+    count = np.atleast_1d(count).astype(np.float64)
+    return Sums(count, *means, scatter, np.ones(m, bool), np.zeros(m, bool), n)  # type: ignore[call-arg]
 
 
 def _plain(values: Any, recipe: Recipe, single: bool) -> Sums | None:
@@ -117,7 +117,7 @@ def _plain(values: Any, recipe: Recipe, single: bool) -> Sums | None:
     step = cached_rows(m) if recipe.diagonal else product_rows(m)
     ones, totals = np.ones(min(n, step), shift.dtype), np.zeros(m)
     scatter = np.zeros(m if recipe.diagonal else (m, m))
-    error = 0.0
+    rounding = None
     for rows, buffer in shifted(values, shift, step):
         totals += np.dot(ones[: len(buffer)], buffer)
         if not np.isfinite(totals).all():
@@ -125,10 +125,8 @@ def _plain(values: Any, recipe: Recipe, single: bool) -> Sums | None:
         product = np.einsum("ij,ij->j", buffer, buffer) if recipe.diagonal else _product(buffer)
         scatter += product
         if single and rows.start == 0:
-            error = _rounding(buffer, product, -(-n // step))
-    if not np.isfinite(diagonal := scatter if recipe.diagonal else scatter.diagonal()).all():
-        return None
-    rounding = error * diagonal
+            probe = buffer[:, probed(m)].astype(np.float64)
+            rounding = (product[probed(m), probed(m)] - np.dot(probe.T, probe)) * n / len(probe)
     add_products(scatter, totals[None] / n, np.array([-n]))
     return replace(_sums(n, n, shift, totals / n, scatter), rounding=rounding)
 
@@ -144,17 +142,24 @@ def _product(buffer: Array) -> Array:
     return np.einsum("aiaj->ij", np.dot(wide.T, wide).reshape(fold, m, fold, m))
 
 
-def _rounding(buffer: Array, product: Array, buffers: int) -> float:
-    """Relative error of float32 products, from some columns: bias stays, the rest averages out."""
-    columns = slice(None, None, max(buffer.shape[1] // 16, 1))
-    probe = buffer[:, columns].astype(np.float64)
-    exact = np.dot(probe.T, probe)
-    size = np.sqrt(np.where(exact.diagonal() > 0, exact.diagonal(), np.inf))
-    error = (product[columns, columns] - exact) / size / size[:, None]
-    return float(abs(error.diagonal().mean()) + np.sqrt((error**2).mean() / buffers))
+def probed(m: int) -> slice:
+    """The features on which each block's first float32 product is checked against float64."""
+    return slice(None, None, max(m // 16, 1))
 
 
-def single_is_enough(values: Any, wanted: int | float, standardised: bool) -> bool:
+def relative_rounding(sums: Sums) -> float:
+    """How far float32 moved the scatter, relative to its diagonal.
+
+    The blocks' errors were added with their signs, so bias stays and chance errors cancel.
+    """
+    size = np.sqrt(np.maximum(sums.diagonal[probed(len(sums.seen))], 0))
+    if sums.rounding is None or not (kept := size > 0).any():
+        return 0.0 if sums.rounding is None else 2.0**-22
+    error = sums.rounding[np.ix_(kept, kept)] / size[kept] / size[kept, None]
+    return float(abs(error.diagonal().mean()) + np.sqrt(np.mean(error**2)))
+
+
+def single_is_enough(values: Any, wanted: int | float, standardised: bool, blocks: int) -> bool:
     """Whether a few rows suggest that float32 products keep the wanted eigenvalues exact."""
     n, m = values.shape
     size = 4 * wanted + 16 if isinstance(wanted, int) else 96
@@ -171,15 +176,18 @@ def single_is_enough(values: Any, wanted: int | float, standardised: bool) -> bo
         return False
     if standardised:
         pilot, squares = pilot / np.sqrt(np.where(squares > 0, squares, 1)), 1.0 * (squares > 0)
-    found, left = np.linalg.eigh(np.dot(pilot, pilot.T))
-    found, left = found[::-1], left[:, ::-1]
+    wide = len(pilot) < m
+    found, vectors = np.linalg.eigh(np.dot(pilot, pilot.T) if wide else np.dot(pilot.T, pilot))
+    found, vectors = found[::-1], vectors.T[::-1]
     if not isinstance(wanted, int):
         wanted = int(np.searchsorted(np.cumsum(found), wanted * found.sum())) + 1
-    if wanted > len(pilot) // 2 or found[wanted - 1] <= 1e-9 * found[0]:
+    if wanted > min(len(pilot) // 2, m) or found[wanted - 1] <= 1e-9 * found[0]:
         return False
-    loadings = np.dot(left[:, wanted - 1], pilot) ** 2 / found[wanted - 1]
+    vector = vectors[wanted - 1]
+    loadings = np.dot(vector, pilot) ** 2 / found[wanted - 1] if wide else vector**2
     # Few rows inflate small eigenvalues, by up to the ratio of features to rows.
-    return bool(found[wanted - 1] * min(1, len(pilot) / m) > 0.02 * np.dot(loadings, squares))
+    last = found[wanted - 1] * min(1, len(pilot) / m)
+    return bool(last > max(0.03 / np.sqrt(blocks), 0.003) * np.dot(loadings, squares))
 
 
 def _grouped(values: Array, recipe: Recipe, weights: Array, groups: Array) -> Sums:

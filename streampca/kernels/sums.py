@@ -35,13 +35,13 @@ class Sums:
     """(m,) whether a feature has any value."""
     gappy: Array
     """(m,) whether a feature has both values and gaps."""
-    rounding: Array
-    """(m,) measured error of the scatter's diagonal, where products were in float32."""
     samples: int = 0
     """Samples that have any value, dropped ones included."""
     dropped: int = 0
     first: int = 0
     """The position of one counted sample, to say where a gap is."""
+    rounding: Array | None = None
+    """Where products were in float32: the measured error of the scatter among `probed` features."""
     jumps: Array | None = None
     """(m,) squared differences of neighbouring samples."""
     ends: Array | None = None
@@ -80,7 +80,7 @@ def empty(m: int, groups: int = 1, diagonal: bool = False) -> Sums:
     """The summary of no samples."""
     means, flags = np.zeros((groups, m)), np.zeros(m, bool)
     scatter = np.zeros(m if diagonal else (m, m))
-    return Sums(np.zeros(groups), means, means, scatter, flags, flags, np.zeros(m))
+    return Sums(np.zeros(groups), means, means, scatter, flags, flags)
 
 
 def add_products(scatter: Array, rows: Array, weights: Array) -> None:
@@ -118,6 +118,7 @@ def merge(a: Sums, b: Sums, missing: Missing = "raise") -> Sums:
     if a.ends is not None and b.ends is not None:
         jumps = (b.ends[0] - a.ends[1]) ** 2 + a.jumps + b.jumps
         ends = np.stack([a.ends[0], b.ends[1]])
+    errors = [s.rounding for s in (a, b) if s.rounding is not None]
     return Sums(
         count=count,
         shift=np.where(in_a, a.shift, b.shift),
@@ -125,7 +126,7 @@ def merge(a: Sums, b: Sums, missing: Missing = "raise") -> Sums:
         scatter=scatter,
         seen=seen,
         gappy=a.gappy | b.gappy | differ,
-        rounding=a.rounding + b.rounding,
+        rounding=sum(errors[1:], errors[0]) if errors else None,
         samples=a.samples + b.samples,
         dropped=a.dropped + b.dropped,
         first=a.first,
@@ -160,7 +161,7 @@ def take(sums: Sums, features: Array) -> Sums:
     square = sums.scatter.ndim == 2
     changes: dict[str, Any] = {
         name: value[..., features]
-        for name in ("shift", "offset", "seen", "gappy", "rounding", "jumps", "ends")
+        for name in ("shift", "offset", "seen", "gappy", "jumps", "ends")
         if (value := getattr(sums, name)) is not None
     }
     scatter = sums.scatter[np.ix_(features, features) if square else features]
@@ -171,7 +172,7 @@ def side_by_side(parts: list[Sums], columns: list[Any], m: int) -> Sums:
     """One diagonal summary from those of panels of features over the same samples."""
     fullest = max(parts, key=lambda part: (part.present.any(), part.total))
     changes: dict[str, Any] = {}
-    for name in ("shift", "offset", "scatter", "seen", "gappy", "rounding", "jumps"):
+    for name in ("shift", "offset", "scatter", "seen", "gappy", "jumps"):
         if (example := getattr(fullest, name)) is not None:
             changes[name] = whole = np.zeros((*example.shape[:-1], m), example.dtype)
             for part, where in zip(parts, columns, strict=True):
