@@ -1,0 +1,52 @@
+"""Run the benchmarks: `python -m tests.benchmarks [SUITE ...]`. See docs/benchmarks.md."""
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+from tests.benchmarks import clusters, compression, fitting, operations, small, uses
+from tests.benchmarks.harness import Bench
+
+SUITES = {
+    "tall": fitting.tall,
+    "wide": fitting.wide,
+    "sparse": fitting.sparse,
+    "formats": fitting.formats,
+    "bounded": fitting.bounded,
+    "ratios": compression.ratios,
+    "codec": compression.speed,
+    "quality": uses.quality,
+    "denoise": uses.denoising,
+    "regress": uses.regression,
+    "small": small.in_memory,
+    "startup": small.startup,
+    "cluster": clusters.scaling,
+    "huge": clusters.huge,
+    "operations": operations.every_input,
+    "interfaces": operations.every_interface,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
+parser.add_argument("--folder", type=Path, help="keep the generated files here for the next run")
+parser.add_argument("--patience", type=float, default=60, help="seconds until a peer is stopped")
+parser.add_argument("--no-peers", action="store_true", help="only streampca and the floors")
+parser.add_argument("--match", default="", help="only the cases whose name holds this")
+parser.add_argument("--spectra", nargs="*", default=[], metavar="FILE", help="more .npy cubes")
+parser.add_argument("--fields", nargs="*", default=[], metavar="FILE:VARIABLE", help="more grids")
+parser.add_argument("--plot", type=Path, help="draw size against error into this file")
+arguments = parser.parse_args()
+if unknown := set(arguments.suites) - set(SUITES):
+    parser.error(f"no such suite: {', '.join(unknown)}")
+
+bench = Bench(arguments.folder or Path(tempfile.mkdtemp(prefix="streampca-")), arguments)
+bench.folder.mkdir(parents=True, exist_ok=True)
+try:
+    for name in arguments.suites or SUITES:
+        print(f"\n## {name}\n", flush=True)
+        SUITES[name](bench)
+finally:
+    if arguments.folder is None:
+        shutil.rmtree(bench.folder)
+bench.print_targets()

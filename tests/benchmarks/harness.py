@@ -1,0 +1,128 @@
+"""Timing each contestant in a process of its own, with its imports left out.
+
+A contestant is a function that does its imports and returns the function to time.
+"""
+
+import importlib
+import math
+import os
+import pickle
+import pkgutil
+import shutil
+import subprocess
+import sys
+import time
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+GB = 1e9
+
+
+@dataclass
+class Result:
+    seconds: float
+    peak: float = math.nan
+    value: Any = None
+    note: str = ""
+    """Why there is no value. A contestant that was stopped took at least `seconds`."""
+
+    def __str__(self):
+        return self.note or f"{self.seconds:.2f} s, {self.peak / GB:.2f} GB"
+
+
+@dataclass
+class Bench:
+    folder: Path
+    arguments: Any
+    targets: list = field(default_factory=list)
+
+    def wants(self, case):
+        return self.arguments.match in case
+
+    def time(self, contestant, *args, peer=False, repeat=1):
+        """The best of `repeat` runs."""
+        if peer and self.arguments.no_peers:
+            return Result(math.nan, note="not run")
+        runs = [self._once(contestant, args, peer) for _ in range(repeat)]
+        return min(runs, key=lambda result: result.seconds)
+
+    def _once(self, contestant, args, peer):
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.scratch.mkdir()
+        os.sync()
+        call, answer = self.folder / "call.pickle", self.folder / "answer.pickle"
+        call.write_bytes(pickle.dumps((contestant, args, self.arguments.patience if peer else 0)))
+        answer.unlink(missing_ok=True)
+        command = [sys.executable, "-m", "tests.benchmarks.harness", call, answer]
+        status = subprocess.run(command, stderr=subprocess.DEVNULL if peer else None).returncode
+        if answer.exists():
+            return Result(*pickle.loads(answer.read_bytes()))
+        if not peer:
+            raise RuntimeError(f"{contestant.__name__} failed")
+        if status == -14:
+            return Result(self.arguments.patience, note=f"over {self.arguments.patience:.0f} s")
+        return Result(math.nan, note="out of memory" if status == -9 else "failed")
+
+    @property
+    def scratch(self):
+        """Emptied before each contestant."""
+        return self.folder / "scratch"
+
+    def target(self, name, value, relation, goal):
+        if not math.isnan(value):
+            self.targets.append((name, value, relation, goal))
+
+    def done_with(self, *paths):
+        if self.arguments.folder is None:
+            for path in paths:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def print_targets(self):
+        print("\n## targets\n")
+        for name, value, relation, goal in self.targets:
+            met = value >= goal if relation == "≥" else value <= goal
+            row(name, f"{value:.3g}", f"{relation} {goal:g}", "met" if met else "MISSED")
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def streampca():
+    """The package with all its modules imported."""
+    package = importlib.import_module("streampca")
+    for module in pkgutil.walk_packages(package.__path__, "streampca."):
+        # These load large libraries that only one feature needs, and would count as memory.
+        if not module.name.endswith(("__main__", "estimator", "sparse", "plot", "page", "text", "dialect", "parquet", "parquet_writing", "netcdf", "demo", "cluster", "clusters", "cli")):
+            importlib.import_module(module.name)
+    return package
+
+
+def forget(path):
+    """Drop a file from the page cache."""
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def peak_memory(pid="self"):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return 1024 * int(next(line for line in lines if line.startswith("VmHWM")).split()[1])
+
+
+if __name__ == "__main__":
+    import signal
+
+    warnings.simplefilter("ignore")
+    Path("/proc/self/oom_score_adj").write_text("1000")
+    contestant, args, patience = pickle.loads(Path(sys.argv[1]).read_bytes())
+    timed = contestant(*args)
+    signal.alarm(int(patience))
+    began = time.perf_counter()
+    value = timed()
+    seconds = time.perf_counter() - began
+    signal.alarm(0)
+    Path(sys.argv[2]).write_bytes(pickle.dumps((seconds, peak_memory(), value)))
+    getattr(timed, "close", lambda: None)()

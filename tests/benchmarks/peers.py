@@ -1,0 +1,90 @@
+"""Fits by streampca and by other packages. Each gives the leading eigenvalues."""
+
+import importlib
+
+import numpy as np
+
+from tests.benchmarks.harness import streampca
+
+_MODULES = {".nc": "readers.netcdf", ".parquet": "readers.parquet", ".csv": "readers.text", ".npz": "kernels.sparse"}
+
+
+def stored(path):
+    import zarr
+
+    return np.load(path, mmap_mode="r") if path.suffix == ".npy" else zarr.open_array(path)
+
+
+def in_blocks(path):
+    """A dask array, with the least copying that dask allows."""
+    import dask.array as da
+
+    array = stored(path)
+    if path.suffix != ".npy":
+        return da.from_zarr(array)
+    chunks = da.core.normalize_chunks(("auto", -1), array.shape, dtype=array.dtype)
+
+    def read(block_info=None):
+        return np.array(stored(path)[slice(*block_info[None]["array-location"][0])])
+
+    return da.map_blocks(read, chunks=chunks, meta=np.empty((0, 0), array.dtype))
+
+
+def ours(path, k, options=None):
+    spca = streampca()
+    if more := _MODULES.get(path.suffix):
+        importlib.import_module(f"streampca.{more}")
+    return lambda: spca.fit(path, k, **options or {}).explained_variance.values
+
+
+def dask_cov(path, k):
+    import dask.array as da
+    import zarr  # noqa: F401
+
+    return lambda: np.linalg.eigh(da.cov(in_blocks(path), rowvar=False).compute())[0][::-1][:k]
+
+
+def dask_ml(path, k):
+    import zarr  # noqa: F401
+    from dask_ml.decomposition import PCA
+
+    return lambda: PCA(k, svd_solver="randomized", random_state=0).fit(in_blocks(path)).explained_variance_
+
+
+def xeofs(path, k):
+    import xarray as xr
+    import zarr  # noqa: F401
+    from xeofs.single import EOF
+
+    def timed():
+        values = in_blocks(path)
+        dims = ("time", "y", "x")[: values.ndim]
+        data = xr.DataArray(values, {d: np.arange(n) for d, n in zip(dims, values.shape)}, dims)
+        return EOF(n_modes=k, random_state=0).fit(data, "time").explained_variance().values
+
+    return timed
+
+
+def incremental(path, k):
+    import zarr  # noqa: F401
+    from sklearn.decomposition import IncrementalPCA
+
+    def timed():
+        values, model = stored(path), IncrementalPCA(k)
+        step = max(2**22 // values.shape[1], 2048)
+        for start in range(0, values.shape[0], step):
+            model.partial_fit(values[start : start + step])
+        return model.explained_variance_
+
+    return timed
+
+
+def sklearn(path, k):
+    import zarr
+    from sklearn.decomposition import PCA
+
+    def timed():
+        values = np.load(path) if path.suffix == ".npy" else zarr.open_array(path)[:]
+        return PCA(k, random_state=0).fit(values).explained_variance_
+
+    return timed
