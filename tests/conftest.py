@@ -16,7 +16,11 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -72,8 +76,14 @@ class Cluster:
 
     def __init__(self, folder):
         self.folder, port = folder, free_port()
-        self.address, self.file, self.workers = f"tcp://127.0.0.1:{port}", folder / "scheduler.json", []
-        self.scheduler = spawn("dask", "scheduler", "--port", port, "--scheduler-file", self.file, *self._local)
+        self.address, self.file, self.workers = (
+            f"tcp://127.0.0.1:{port}",
+            folder / "scheduler.json",
+            [],
+        )
+        self.scheduler = spawn(
+            "dask", "scheduler", "--port", port, "--scheduler-file", self.file, *self._local
+        )
         wait_for(port)
 
     _local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
@@ -84,7 +94,9 @@ class Cluster:
         self.workers = [worker for worker in self.workers if worker.poll() is None]
         while len(self.workers) < count:
             limits = ("--nthreads", 1, "--no-nanny", "--memory-limit", "2GB")
-            self.workers.append(spawn("dask", "worker", self.address, *limits, *self._local, cwd=self.folder))
+            self.workers.append(
+                spawn("dask", "worker", self.address, *limits, *self._local, cwd=self.folder)
+            )
         with Client(self.address, set_as_default=False) as client:
             client.wait_for_workers(count, timeout=90)
         return self

@@ -42,7 +42,9 @@ def assert_exact(model, values, scale=None):
     exact = np.linalg.svd(z, compute_uv=False) ** 2 / (len(z) - 1)
     found = np.asarray(model.explained_variance)
     vectors = np.asarray(model.components).reshape(len(found), -1)
-    assert (np.abs(found - exact[: len(found)]) <= 1e-5 * exact[: len(found)] + 1e-13 * exact[0]).all()
+    assert (
+        np.abs(found - exact[: len(found)]) <= 1e-5 * exact[: len(found)] + 1e-13 * exact[0]
+    ).all()
     close(vectors @ vectors.T, np.eye(len(found)), 1e-10)
     residuals = (z @ vectors.T).T @ z / (len(z) - 1) - found[:, None] * vectors
     assert np.linalg.norm(residuals, axis=1).max() <= 1e-5 * exact[0]
@@ -50,7 +52,11 @@ def assert_exact(model, values, scale=None):
 
 def low_rank(n, m, rank=3, noise=0.1, seed=0, offset=50):
     rng = np.random.default_rng(seed)
-    signal = rng.standard_normal((n, rank)) * (3 * 0.7 ** np.arange(rank)) @ rng.standard_normal((rank, m))
+    signal = (
+        rng.standard_normal((n, rank))
+        * (3 * 0.7 ** np.arange(rank))
+        @ rng.standard_normal((rank, m))
+    )
     return offset + signal + noise * rng.standard_normal((n, m))
 
 

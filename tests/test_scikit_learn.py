@@ -27,7 +27,10 @@ def test_check_estimator():
 
 @pytest.mark.parametrize("whiten", [False, True])
 def test_it_is_a_drop_in(whiten):
-    ours, theirs = (kind(3, whiten=whiten, svd_solver="full").fit(VALUES) for kind in (spca.PCA, decomposition.PCA))
+    ours, theirs = (
+        kind(3, whiten=whiten, svd_solver="full").fit(VALUES)
+        for kind in (spca.PCA, decomposition.PCA)
+    )
     for name in [name for name in vars(theirs) if name.endswith("_")]:
         close(getattr(ours, name), getattr(theirs, name))
     close(scores := ours.transform(VALUES), theirs.transform(VALUES))
@@ -42,7 +45,11 @@ def test_batches_dask_and_frames():
     close(batched.explained_variance_, [50, 12.5])
     assert batched.n_samples_seen_ == 5
     assert isinstance(spca.PCA(2).fit_transform(da.from_array(VALUES, 50)), da.Array)
-    frame = spca.PCA(2).set_output(transform="pandas").fit_transform(pd.DataFrame(VALUES).add_prefix("c"))
+    frame = (
+        spca.PCA(2)
+        .set_output(transform="pandas")
+        .fit_transform(pd.DataFrame(VALUES).add_prefix("c"))
+    )
     assert list(frame.columns) == ["pca0", "pca1"]
 
 
@@ -55,7 +62,9 @@ def test_importing_streampca_loads_nothing_heavy():
 @pytest.mark.parametrize("kind", [decomposition.PCA, spca.PCA])
 def test_regress_equals_a_grid_search(y, kind):
     pipeline, grid = make_pipeline(kind(), LinearRegression()), {"pca__n_components": range(1, 10)}
-    search = GridSearchCV(pipeline, grid, scoring="neg_mean_squared_error", cv=KFold(4)).fit(VALUES, y)
+    search = GridSearchCV(pipeline, grid, scoring="neg_mean_squared_error", cv=KFold(4)).fit(
+        VALUES, y
+    )
     for data in VALUES, da.from_array(VALUES, (37, 4)):
         found = spca.regress(data, y, folds=4)
         close(found.cv_rmse, np.sqrt(-search.cv_results_["mean_test_score"]))

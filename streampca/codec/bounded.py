@@ -54,7 +54,7 @@ def _tiles(variable: Variable, rows: Grid, features: Grid, room: int) -> Tiles:
     """Tiles near the blocks that are read anyway, with enough of both sides for PCA to pay."""
     n, m = math.prod(rows.shape), math.prod(features.shape)
     rows, features = (Grid(g.shape, tuple(max(c, 1) for c in g.cell)) for g in (rows, features))
-    if m <= n or min(n, m) > SHORT_SIDE and m <= 16 * SHORT_SIDE:
+    if m <= n or (min(n, m) > SHORT_SIDE and m <= 16 * SHORT_SIDE):
         features = Grid.whole(features.shape).shrunk(SHORT_SIDE)
         wanted = min(max(2**15, 2**20 // features.size), TILE_VALUES // features.size, room // m)
         rows = rows.grown(wanted).shrunk(wanted * 3 // 2)

@@ -11,7 +11,7 @@ from streampca.kernels.buffers import Array, cached_rows, runs
 from streampca.options import Missing
 
 
-class BadValue(Exception):  # noqa: N818
+class BadValue(Exception):
     """A gap or an infinity at a known place. Callers that know the labels word the message."""
 
     def __init__(self, kind: str, sample: int, feature: int, features: int = 1) -> None:

@@ -95,7 +95,9 @@ class ZarrArray:
             return np.broadcast_to(np.array(self.array.fill_value or 0, self.dtype), self.chunks)
         for decoder in self._decoders or ():
             # numpy asks for huge pages, which halves the cost of fresh memory.
-            last = decoder is self._decoders[-1] and isinstance(decoder, numcodecs.Zstd | numcodecs.Blosc)  # type: ignore[index]
+            last = decoder is self._decoders[-1] and isinstance(
+                decoder, numcodecs.Zstd | numcodecs.Blosc
+            )  # type: ignore[index]
             content = decoder.decode(content, np.empty(self.chunks, self.dtype) if last else None)
         return np.frombuffer(content, self.dtype).reshape(self.chunks)
 

@@ -9,7 +9,14 @@ from tests.benchmarks.harness import GB, peak_memory, row, streampca
 def start(workers, threads=1):
     from distributed import Client
 
-    client = Client(n_workers=workers, threads_per_worker=threads, memory_limit="1GB", host="127.0.0.1", dashboard_address="127.0.0.1:0", silence_logs=logging.ERROR)
+    client = Client(
+        n_workers=workers,
+        threads_per_worker=threads,
+        memory_limit="1GB",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        silence_logs=logging.ERROR,
+    )
     client.run(lambda: streampca() and None)
     return client
 
@@ -21,7 +28,12 @@ def job(path, scratch, workers, names=("model", "scores", "denoised")):
     def health(dask_worker):
         import os
 
-        return os.getpid(), dask_worker.data.spilled_total.memory, dask_worker.digests_total.get("disk-write-target-duration", 0), peak_memory()
+        return (
+            os.getpid(),
+            dask_worker.data.spilled_total.memory,
+            dask_worker.digests_total.get("disk-write-target-duration", 0),
+            peak_memory(),
+        )
 
     before = client and client.run(health)
 
@@ -42,9 +54,23 @@ def without_checkpoints(path, scratch):
 
 def scaling(bench):
     path = inputs.standard(bench.folder, "zarr")
-    threads, one, two = (bench.time(job, path, bench.scratch, workers, repeat=3 - bool(workers)) for workers in (0, 1, 2))
+    threads, one, two = (
+        bench.time(job, path, bench.scratch, workers, repeat=3 - bool(workers))
+        for workers in (0, 1, 2)
+    )
     bare = bench.time(without_checkpoints, path, bench.scratch, repeat=3)
-    row("2 GB job", *(f"{name} {x.seconds:.2f} s" for name, x in (("two threads", threads), ("without checkpoints", bare), ("one worker", one), ("two workers", two))))
+    row(
+        "2 GB job",
+        *(
+            f"{name} {x.seconds:.2f} s"
+            for name, x in (
+                ("two threads", threads),
+                ("without checkpoints", bare),
+                ("one worker", one),
+                ("two workers", two),
+            )
+        ),
+    )
     bench.target("checkpoints: share of the time", threads.seconds / bare.seconds - 1, "≤", 0.05)
     bench.target("two workers: speed-up over one", one.seconds / two.seconds, "≥", 1.7)
     bench.target("two workers: speed over two threads'", threads.seconds / two.seconds, "≥", 0.8)
@@ -53,7 +79,11 @@ def scaling(bench):
 def within_limit(bench, path):
     found = bench.time(job, path, bench.scratch, 2, ("model", "scores", "outliers"))
     before, after = found.value
-    row("20 GB .npy", "job on two workers of 1 GB", f"{found.seconds:.1f} s, {max(x[3] for x in after) / GB:.2f} GB a worker")
+    row(
+        "20 GB .npy",
+        "job on two workers of 1 GB",
+        f"{found.seconds:.1f} s, {max(x[3] for x in after) / GB:.2f} GB a worker",
+    )
     bench.target("workers restarted", len({x[0] for x in before} - {x[0] for x in after}), "≤", 0)
     bench.target("workers that spilled", sum(bool(x[1] or x[2]) for x in after), "≤", 0)
 

@@ -47,11 +47,18 @@ def tall(bench):
                 show(case, name, others[name], exact)
             timed = [x for x in others.values() if not math.isnan(x.seconds)]
             right = min((x.seconds for x in timed if not error(x, exact) > 1e-3), default=math.nan)
-            bench.target(f"{case}: speed-up over the fastest right peer", right / ours.seconds, "≥", 4 if m <= 256 else 1.5)
+            bench.target(
+                f"{case}: speed-up over the fastest right peer",
+                right / ours.seconds,
+                "≥",
+                4 if m <= 256 else 1.5,
+            )
             if m <= 256:
                 fastest = min((x.seconds for x in timed), default=math.nan)
                 bench.target(f"{case}: speed-up over any peer", fastest / ours.seconds, "≥", 2)
-            bench.target(f"{case}: time over floor", (ours.seconds - solve) / floor.seconds, "≤", 1.5)
+            bench.target(
+                f"{case}: time over floor", (ours.seconds - solve) / floor.seconds, "≤", 1.5
+            )
             bench.target(f"{case}: eigenvalue error", error(ours, exact), "≤", 1e-5)
             if m == 256:
                 bench.target(f"{case}: peak GB", ours.peak / GB, "≤", 0.6)
@@ -63,7 +70,10 @@ def wide(bench):
     plain = inputs.npy(bench.folder, 1460, 360 * 720)
     exact = inputs.eigenvalues(plain, 20)
     for chunks, goal in ((365, 90, 180), 5), ((10, 360, 720), 3):
-        path, case = inputs.as_zarr(plain, chunks, (1460, 360, 720), ("time", "y", "x")), f"1460×360×720 in {chunks}"
+        path, case = (
+            inputs.as_zarr(plain, chunks, (1460, 360, 720), ("time", "y", "x")),
+            f"1460×360×720 in {chunks}",
+        )
         ours = bench.time(peers.ours, path, 20, {"sample_dims": "time"})
         peer = bench.time(peers.xeofs, path, 20, peer=True)
         show(case, "streampca", ours, exact)
@@ -90,14 +100,24 @@ def sparse(bench):
 
     def make(path):
         rng, sizes = np.random.default_rng(0), np.geomspace(3, 0.3, 2000, dtype=np.float32)
-        parts = (scipy.sparse.random_array((50_000, 2000), density=0.05, format="csr", dtype=np.float32, rng=rng) for _ in range(20))
+        parts = (
+            scipy.sparse.random_array(
+                (50_000, 2000), density=0.05, format="csr", dtype=np.float32, rng=rng
+            )
+            for _ in range(20)
+        )
         values = scipy.sparse.vstack(list(parts), format="csr")
         values.data *= sizes[values.indices]
         scipy.sparse.save_npz(path, values, compressed=False)
 
     path, case = inputs.made(bench.folder / "sparse.npz", 1e9, make), "1,000,000×2,000 at 5%"
     show(case, "streampca", ours := bench.time(peers.ours, path, 20))
-    show(case, "scikit-learn PCA, in memory", peer := bench.time(sklearn_sparse, path, 20, peer=True), ours.value)
+    show(
+        case,
+        "scikit-learn PCA, in memory",
+        peer := bench.time(sklearn_sparse, path, 20, peer=True),
+        ours.value,
+    )
     bench.target(f"{case}: speed-up over scikit-learn", peer.seconds / ours.seconds, "≥", 1)
     bench.target(f"{case}: peak GB", ours.peak / GB, "≤", 1)
     bench.done_with(path)
@@ -133,9 +153,19 @@ def formats(bench):
     base = bench.time(peers.ours, plain, 16, repeat=3)
     for suffix, make in writers.items():
         path = inputs.made(bench.folder / f"table.{suffix}", 2e9, make)
-        read, ours = bench.time(own_library, path, repeat=2), bench.time(peers.ours, path, 16, repeat=2)
-        row(f"2,000,000×64 {suffix}", f"own library {read}", f".npy fit {base}", f"streampca {ours}")
-        bench.target(f"{suffix}: fit over read plus .npy fit", ours.seconds / (read.seconds + base.seconds), "≤", 1.3)
+        read, ours = (
+            bench.time(own_library, path, repeat=2),
+            bench.time(peers.ours, path, 16, repeat=2),
+        )
+        row(
+            f"2,000,000×64 {suffix}", f"own library {read}", f".npy fit {base}", f"streampca {ours}"
+        )
+        bench.target(
+            f"{suffix}: fit over read plus .npy fit",
+            ours.seconds / (read.seconds + base.seconds),
+            "≤",
+            1.3,
+        )
         bench.done_with(path)
     bench.done_with(plain)
 
@@ -150,7 +180,9 @@ def whole_job(path, scratch):
     outputs = {name: str(scratch / f"{name}.zarr") for name in ("model", "scores", "denoised")}
     outputs["compressed"] = {"path": str(scratch / "small.zarr"), "max_error": "0.1%"}
     outputs["report"] = str(scratch / "report.html")
-    return lambda: spca.run({"input": str(path), "fit": {"n_components": 16}, "outputs": outputs}).seconds
+    return lambda: (
+        spca.run({"input": str(path), "fit": {"n_components": 16}, "outputs": outputs}).seconds
+    )
 
 
 def bounded(bench):
@@ -159,7 +191,11 @@ def bounded(bench):
     job = bench.time(whole_job, inputs.standard(bench.folder, "zarr"), bench.scratch)
     row("2 GB zarr", "job with model, scores, denoised, compressed and report", job)
     bench.target("job with all outputs: peak GB", job.peak / GB, "≤", 1)
-    row("2 GB .npy", "fit, cold cache", small := bench.time(cold_fit, inputs.standard(bench.folder), repeat=2))
+    row(
+        "2 GB .npy",
+        "fit, cold cache",
+        small := bench.time(cold_fit, inputs.standard(bench.folder), repeat=2),
+    )
     path = inputs.npy(bench.folder, 20_000_000, 256)
     row("20 GB .npy", "fit, cold cache", large := bench.time(cold_fit, path))
     bench.target("ten times the rows: peak ratio", large.peak / small.peak, "≤", 1.1)
@@ -172,10 +208,14 @@ def bounded(bench):
     n = int(1.15 * psutil.virtual_memory().total) // 1024 // 1_000_000 * 1_000_000
     larger = path.rename(path.with_name("larger.npy"))
     with open(larger, "r+b") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (max(n, 20_000_000), 256)})
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": (max(n, 20_000_000), 256)}
+        )
         start = file.read(1_000_000 * 1024)
         file.seek(0, 2)
         for _ in range(n // 1_000_000 - 20):
             file.write(start)
-    row(f"{larger.stat().st_size / GB:.0f} GB .npy", "fit, cold cache", bench.time(cold_fit, larger))
+    row(
+        f"{larger.stat().st_size / GB:.0f} GB .npy", "fit, cold cache", bench.time(cold_fit, larger)
+    )
     larger.unlink()

@@ -78,7 +78,11 @@ def floor(operation, path, scratch=None, k=16, by_band=False):
         n = shapes[number][0] if values is None else len(values)
         out = np.empty((n, m if "restore" in steps else k), dtype)
         for rows in (slice(at, at + step) for at in range(0, n, step)):
-            part = None if values is None else values[rows].astype(np.float64 if "double" in steps else dtype, copy=False)
+            part = (
+                None
+                if values is None
+                else values[rows].astype(np.float64 if "double" in steps else dtype, copy=False)
+            )
             if "syrk" in steps:
                 np.dot(part.T, part)
             found = np.dot(part, basis) if "project" in steps else scores[: len(out[rows])]
@@ -86,7 +90,9 @@ def floor(operation, path, scratch=None, k=16, by_band=False):
                 np.dot(found, back, out=out[rows])
             elif "project" in steps:
                 out[rows] = found
-        for _ in range(math.ceil(n * m / len(codes) - 0.5) if {"pack", "unpack"} & set(steps) else 0):
+        for _ in range(
+            math.ceil(n * m / len(codes) - 0.5) if {"pack", "unpack"} & set(steps) else 0
+        ):
             store(number, pcodec.encode(codes)) if "pack" in steps else pcodec.decode(packed)
         if "write" in steps:
             store(number, numcodecs.Blosc("lz4", 5).encode(out))

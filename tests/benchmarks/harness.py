@@ -95,7 +95,24 @@ def streampca():
     package = importlib.import_module("streampca")
     for module in pkgutil.walk_packages(package.__path__, "streampca."):
         # These load large libraries that only one feature needs, and would count as memory.
-        if not module.name.endswith(("__main__", "estimator", "sparse", "plot", "page", "text", "dialect", "parquet", "parquet_writing", "netcdf", "demo", "cluster", "clusters", "cli")):
+        if not module.name.endswith(
+            (
+                "__main__",
+                "estimator",
+                "sparse",
+                "plot",
+                "page",
+                "text",
+                "dialect",
+                "parquet",
+                "parquet_writing",
+                "netcdf",
+                "demo",
+                "cluster",
+                "clusters",
+                "cli",
+            )
+        ):
             importlib.import_module(module.name)
     return package
 

@@ -13,7 +13,9 @@ def rows(start, stop, m, dtype=np.float32):
     """min(32, m/2) random directions of amplitude 3·0.8ⁱ, noise 0.3, means from 200 to 300."""
     shared, rng = np.random.default_rng(m), np.random.default_rng([m, start])
     rank = max(min(32, m // 2), 1)
-    directions = shared.standard_normal((rank, m), np.float32) * (3 * 0.8 ** np.arange(rank))[:, None]
+    directions = (
+        shared.standard_normal((rank, m), np.float32) * (3 * 0.8 ** np.arange(rank))[:, None]
+    )
     values = rng.standard_normal((stop - start, m), np.float32) * np.float32(0.3)
     values += rng.standard_normal((stop - start, rank), np.float32) @ directions.astype(np.float32)
     values += shared.uniform(200, 300, m).astype(np.float32)
@@ -57,12 +59,16 @@ def as_zarr(source, chunks, shape=None, dims=None):
     values = values.reshape(shape or values.shape)
 
     def make(path):
-        array = zarr.create_array(path, shape=values.shape, chunks=chunks, dtype=values.dtype, dimension_names=dims)
+        array = zarr.create_array(
+            path, shape=values.shape, chunks=chunks, dtype=values.dtype, dimension_names=dims
+        )
         step = chunks[0] * max(2**25 // (chunks[0] * math.prod(values.shape[1:])), 1)
         for start in range(0, len(values), step):
             array[start : start + step] = values[start : start + step]
 
-    return made(source.with_name(f"{source.stem}-{'x'.join(map(str, chunks))}.zarr"), values.nbytes, make)
+    return made(
+        source.with_name(f"{source.stem}-{'x'.join(map(str, chunks))}.zarr"), values.nbytes, make
+    )
 
 
 def standard(folder, kind="npy"):
@@ -107,4 +113,6 @@ def field(path, variable):
 
 def north_america():
     """Met Office, Open Government Licence, from iris-sample-data."""
-    return field(_package("iris_sample_data") / "sample_data/A1B_north_america.nc", "air_temperature")
+    return field(
+        _package("iris_sample_data") / "sample_data/A1B_north_america.nc", "air_temperature"
+    )

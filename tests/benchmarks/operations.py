@@ -74,7 +74,9 @@ def python(operation, path, kept, scratch, split):
 
     model = None if operation == "fit" else spca.load(kept / "model.zarr")
     k = 2 if "x3-" in path.name else 16
-    y = operation == "regress" and np.random.default_rng(0).standard_normal(int(spca.plan(path, k, **split).n_samples))
+    y = operation == "regress" and np.random.default_rng(0).standard_normal(
+        int(spca.plan(path, k, **split).n_samples)
+    )
     calls = {
         "fit": lambda: spca.fit(path, k, **split).save(kept / "model.zarr"),
         "transform": lambda: spca.write(model.transform(path), kept / "scores.zarr"),
@@ -85,7 +87,11 @@ def python(operation, path, kept, scratch, split):
         "regress": lambda: spca.regress(path, y, n_components=k, **split).n_components,
         "compress": lambda: spca.compress(path, kept / "small.zarr", max_error=0.1, **split).ratio,
         "decompress": lambda: spca.write(spca.open(kept / "small.zarr"), out),
-        "slice": lambda: spca.open(kept / "small.zarr").isel({model.space.sample_dims[0]: slice(1000, 1002)}).values.size,
+        "slice": lambda: (
+            spca.open(kept / "small.zarr")
+            .isel({model.space.sample_dims[0]: slice(1000, 1002)})
+            .values.size
+        ),
     }
     return calls[operation]
 
@@ -109,14 +115,26 @@ def every_input(bench):
         bench.target(f"{name}: the worst time over floor", worst, "≤", 2)
         if name not in ("5,000 features", "1 GB chunks"):  # These need more than the default.
             bench.target(f"{name}: the highest peak in GB", peak / GB, "≤", 1)
-        bench.done_with(*(x for x in set(bench.folder.iterdir()) - before if x.suffix != ".pickle" and x != bench.scratch))
+        bench.done_with(
+            *(
+                x
+                for x in set(bench.folder.iterdir()) - before
+                if x.suffix != ".pickle" and x != bench.scratch
+            )
+        )
 
 
 def through(interface, operation, path, scratch):
     """Fit and one operation, from the file to a file."""
     spca, out, bound = streampca(), scratch / "out.zarr", {"max_error": 0.1}
-    name = {"fit": "model", "transform": "scores", "denoise": "denoised", "compress": "compressed"}[operation]
-    job = {"input": str(path), "fit": {"n_components": 16}, "outputs": {name: {"path": str(out), **(bound if name == "compressed" else {})}}}
+    name = {"fit": "model", "transform": "scores", "denoise": "denoised", "compress": "compressed"}[
+        operation
+    ]
+    job = {
+        "input": str(path),
+        "fit": {"n_components": 16},
+        "outputs": {name: {"path": str(out), **(bound if name == "compressed" else {})}},
+    }
     (scratch / "job.yaml").write_text(json.dumps(job))
     if interface == "command line":
         from streampca.cli import app
@@ -129,7 +147,9 @@ def through(interface, operation, path, scratch):
         steps = {
             "fit": lambda: model.fit(values) and None,
             "transform": lambda: spca.write(model.fit_transform(values), out),
-            "denoise": lambda: spca.write(model.inverse_transform(model.fit_transform(values)), out),
+            "denoise": lambda: spca.write(
+                model.inverse_transform(model.fit_transform(values)), out
+            ),
         }
         return steps[operation]
     if interface == "Python":
@@ -151,10 +171,28 @@ def through(interface, operation, path, scratch):
 
 def every_interface(bench):
     path = inputs.standard(bench.folder, "zarr")
-    least = {name: bench.time(floors.floor, FLOORS[name], path, bench.scratch).seconds for name in ("fit", "transform", "denoise", "compress")}
+    least = {
+        name: bench.time(floors.floor, FLOORS[name], path, bench.scratch).seconds
+        for name in ("fit", "transform", "denoise", "compress")
+    }
     for operation, floor in least.items():
         floor += least["fit"] if operation in ("transform", "denoise") else 0
-        names = ["Python", "command line", "YAML", "cluster", *["estimator"] * (operation != "compress")]
-        times = {name: bench.time(through, name, operation, path, bench.scratch).seconds for name in names}
-        row(operation, f"floor {floor:.1f} s", *(f"{name} {seconds:.1f} s" for name, seconds in times.items()))
-        bench.target(f"{operation}: the slowest interface over floor", max(times.values()) / floor, "≤", 2)
+        names = [
+            "Python",
+            "command line",
+            "YAML",
+            "cluster",
+            *["estimator"] * (operation != "compress"),
+        ]
+        times = {
+            name: bench.time(through, name, operation, path, bench.scratch).seconds
+            for name in names
+        }
+        row(
+            operation,
+            f"floor {floor:.1f} s",
+            *(f"{name} {seconds:.1f} s" for name, seconds in times.items()),
+        )
+        bench.target(
+            f"{operation}: the slowest interface over floor", max(times.values()) / floor, "≤", 2
+        )

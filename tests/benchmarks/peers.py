@@ -6,7 +6,12 @@ import numpy as np
 
 from tests.benchmarks.harness import streampca
 
-_MODULES = {".nc": "readers.netcdf", ".parquet": "readers.parquet", ".csv": "readers.text", ".npz": "kernels.sparse"}
+_MODULES = {
+    ".nc": "readers.netcdf",
+    ".parquet": "readers.parquet",
+    ".csv": "readers.text",
+    ".npz": "kernels.sparse",
+}
 
 
 def stored(path):
@@ -48,7 +53,9 @@ def dask_ml(path, k):
     import zarr  # noqa: F401
     from dask_ml.decomposition import PCA
 
-    return lambda: PCA(k, svd_solver="randomized", random_state=0).fit(in_blocks(path)).explained_variance_
+    return lambda: (
+        PCA(k, svd_solver="randomized", random_state=0).fit(in_blocks(path)).explained_variance_
+    )
 
 
 def xeofs(path, k):

@@ -20,7 +20,11 @@ def calls(who, n, m):
     from sklearn.decomposition import PCA
 
     spca, values = streampca(), inputs.rows(0, n, m).astype(float)
-    make = {"streampca": lambda x: spca.fit(x, 10), "estimator": spca.PCA(10).fit, "scikit-learn": PCA(10).fit}[who]
+    make = {
+        "streampca": lambda x: spca.fit(x, 10),
+        "estimator": spca.PCA(10).fit,
+        "scikit-learn": PCA(10).fit,
+    }[who]
     model = make(values)
     scores = model.transform(values)
     steps = {
@@ -34,12 +38,29 @@ def calls(who, n, m):
 
 def in_memory(bench):
     for n, m in (10_000, 50), (100_000, 100), (1_000_000, 50), (20_000, 1000):
-        found = {who: bench.time(calls, who, n, m).value for who in ("streampca", "estimator", "scikit-learn")}
+        found = {
+            who: bench.time(calls, who, n, m).value
+            for who in ("streampca", "estimator", "scikit-learn")
+        }
         for step, ours in found["streampca"].items():
-            row(f"{n:,}×{m}", step, *(f"{who} {1000 * times[step]:.3g} ms" for who, times in found.items()))
+            row(
+                f"{n:,}×{m}",
+                step,
+                *(f"{who} {1000 * times[step]:.3g} ms" for who, times in found.items()),
+            )
             if step != "one sample":
-                bench.target(f"{n:,}×{m} {step}: time over scikit-learn's", ours / found["scikit-learn"][step], "≤", 1)
-        bench.target(f"{n:,}×{m}: µs to transform one sample", 1e6 * found["streampca"]["one sample"], "≤", 200)
+                bench.target(
+                    f"{n:,}×{m} {step}: time over scikit-learn's",
+                    ours / found["scikit-learn"][step],
+                    "≤",
+                    1,
+                )
+        bench.target(
+            f"{n:,}×{m}: µs to transform one sample",
+            1e6 * found["streampca"]["one sample"],
+            "≤",
+            200,
+        )
 
 
 def _command(*arguments):
@@ -54,10 +75,19 @@ def _command(*arguments):
 def startup(bench):
     table, job = bench.folder / "small.csv", bench.folder / "small.yaml"
     np.savetxt(table, inputs.rows(0, 100, 6), delimiter=",", header="a,b,c,d,e,f", comments="")
-    job.write_text("input: small.csv\noutputs: {model: small/model.zarr, scores: small/scores.parquet}")
-    helped, whole = _command("-m", "streampca", "--help"), _command("-m", "streampca", "run", job, "--overwrite")
+    job.write_text(
+        "input: small.csv\noutputs: {model: small/model.zarr, scores: small/scores.parquet}"
+    )
+    helped, whole = (
+        _command("-m", "streampca", "--help"),
+        _command("-m", "streampca", "run", job, "--overwrite"),
+    )
     libraries = "dask.array, xarray, zarr, scipy.linalg, scipy.sparse, scipy.fft, scipy.ndimage, pyarrow.csv, pyarrow.parquet, duckdb, pydantic, typer, ruamel.yaml"
     imports = _command("-c", f"import {libraries}")
-    row(f"--help {helped:.2f} s", f"job on a 100-row CSV {whole:.2f} s", f"importing its libraries {imports:.2f} s")
+    row(
+        f"--help {helped:.2f} s",
+        f"job on a 100-row CSV {whole:.2f} s",
+        f"importing its libraries {imports:.2f} s",
+    )
     bench.target("--help: seconds", helped, "≤", 0.4)
     bench.target("job on a 100-row CSV: seconds beyond imports", whole - imports, "≤", 0.5)

@@ -15,7 +15,9 @@ from tests.support import B_SCORES, SOLVERS, B, Opens, close, field, is_b, low_r
 
 pytestmark = pytest.mark.usefixtures("here")
 NAN = np.nan
-LABELLED = xr.DataArray(B, {"time": range(4), "sensor": ["a", "b"]}, ("time", "sensor"), "v", {"units": "K"})
+LABELLED = xr.DataArray(
+    B, {"time": range(4), "sensor": ["a", "b"]}, ("time", "sensor"), "v", {"units": "K"}
+)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -49,7 +51,9 @@ def test_masked_pixels_stay_in_place():
 @pytest.mark.parametrize("chunks", [(5, 2), (1, 2), (2, 1)])
 def test_a_gap_raises_or_is_dropped(solver, chunks):
     data = da.from_array(np.vstack([B, [[NAN, 1]]]), chunks)
-    with pytest.raises(spca.StreamPCAError, match=r"feature=0 at sample=4.*drop_samples.*drop_features.*fill"):
+    with pytest.raises(
+        spca.StreamPCAError, match=r"feature=0 at sample=4.*drop_samples.*drop_features.*fill"
+    ):
         spca.fit(data, solver=solver)
     is_b(model := spca.fit(data, missing="drop_samples", solver=solver))
     assert model.dropped_samples == 1
@@ -70,7 +74,10 @@ def test_panels_of_features_agree_with_whole_samples(missing, solver):
     options = {"sample_dims": 0, "missing": missing}
     model, whole = spca.fit("x.zarr", 3, solver=solver, **options), spca.fit(values, 3, **options)
     close(model.explained_variance, whole.explained_variance, 1e-3)
-    assert (model.dropped_samples, model.dropped_features) == (whole.dropped_samples, whole.dropped_features)
+    assert (model.dropped_samples, model.dropped_features) == (
+        whole.dropped_samples,
+        whole.dropped_features,
+    )
     cut = replace(model, memory=10**6)
     assert cut.denoise("x.zarr").data.numblocks[1] > 1
     close(cut.denoise("x.zarr"), model.denoise(values))
@@ -117,7 +124,11 @@ def test_everything_comes_back_through_save_and_load():
     xr.testing.assert_identical(back.copy(data=data.values), data)
     assert model.mean.dims == ("month", "lat", "lon")
     one = model.transform(data).sel(component=[2])
-    close(model.inverse_transform(one).isel(time=0) - model.mean[0], one[0, 0].values * model.patterns[1] / np.sqrt(model.explained_variance[1]), 1e-6)
+    close(
+        model.inverse_transform(one).isel(time=0) - model.mean[0],
+        one[0, 0].values * model.patterns[1] / np.sqrt(model.explained_variance[1]),
+        1e-6,
+    )
 
 
 def test_several_dimensions_need_naming():
@@ -130,7 +141,11 @@ def test_several_dimensions_need_naming():
 def test_variables_form_one_feature_space_and_bounds_are_no_feature():
     dims = ("time", "member")
     data = xr.Dataset(
-        {"u": (dims, B[:, 0].reshape(2, 2)), "v": (dims[::-1], B[:, 1].reshape(2, 2).T), "edges": (("time", "nv"), [[0.0, 1], [1, 2]])},
+        {
+            "u": (dims, B[:, 0].reshape(2, 2)),
+            "v": (dims[::-1], B[:, 1].reshape(2, 2).T),
+            "edges": (("time", "nv"), [[0.0, 1], [1, 2]]),
+        },
         {"time": ("time", [0.5, 1.5], {"bounds": "edges"})},
     )
     is_b(model := spca.fit(data, sample_dims=dims))
@@ -138,12 +153,18 @@ def test_variables_form_one_feature_space_and_bounds_are_no_feature():
     data.u.attrs["units"], data.v.attrs["units"] = "K", "m"
     with pytest.raises(spca.StreamPCAError, match="different units"):
         spca.fit(data, sample_dims=dims)
-    close(spca.fit(data, sample_dims=dims, weights={"u": 2, "v": 2}).explained_variance, [800 / 3, 200 / 3])
+    close(
+        spca.fit(data, sample_dims=dims, weights={"u": 2, "v": 2}).explained_variance,
+        [800 / 3, 200 / 3],
+    )
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_sample_weights_are_frequencies(solver):
-    close(spca.fit(B, sample_weights=[1, 1, 3, 3], solver=solver).explained_variance, [200 / 7, 150 / 7])
+    close(
+        spca.fit(B, sample_weights=[1, 1, 3, 3], solver=solver).explained_variance,
+        [200 / 7, 150 / 7],
+    )
     is_b(spca.fit(np.vstack([B, [[NAN, 1]]]), sample_weights=[1, 1, 1, 1, 0], solver=solver))
 
 
@@ -164,10 +185,15 @@ def test_group_means_are_removed_and_restored(solver):
     model = spca.fit(data, 3, sample_dims="time", center="time.month", solver=solver)
     months = data.groupby("time.month").mean()
     close(model.mean, months)
-    close(model.explained_variance, spca.fit(data.groupby("time.month") - months, 3, sample_dims="time").explained_variance)
+    close(
+        model.explained_variance,
+        spca.fit(data.groupby("time.month") - months, 3, sample_dims="time").explained_variance,
+    )
     assert abs(model.denoise(data) - data).max() < 0.6
     with pytest.raises(spca.StreamPCAError, match="no mean for time.month=7"):
-        spca.fit(data.sel(time=data.time.dt.month < 7), 2, sample_dims="time", center="time.month").transform(data)
+        spca.fit(
+            data.sel(time=data.time.dt.month < 7), 2, sample_dims="time", center="time.month"
+        ).transform(data)
 
 
 def test_grouped_moments_merge_by_label():

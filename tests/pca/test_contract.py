@@ -40,7 +40,10 @@ CONTAINERS = {
     "sparse": (scipy.sparse.csc_matrix, np.ndarray),
     "frame": (pd.DataFrame, pd.DataFrame),
     "dask": (lambda x: da.from_array(x, (17, 5)), da.Array),
-    "dask sparse": (lambda x: da.from_array(x, (17, -1)).map_blocks(scipy.sparse.csr_matrix), da.Array),
+    "dask sparse": (
+        lambda x: da.from_array(x, (17, -1)).map_blocks(scipy.sparse.csr_matrix),
+        da.Array,
+    ),
     "dask frame": (lambda x: dd.from_pandas(pd.DataFrame(x).add_prefix("c"), 3), dd.DataFrame),
     "memmap": (lambda x: np.load(saved(np.vstack([x[:3], x])), mmap_mode="r")[3:], da.Array),
     "zarr": (lambda x: zarr.create_array("x.zarr", data=x, chunks=(16, 5)), da.Array),
@@ -84,19 +87,28 @@ def test_the_promise_of_exactness(n, m, kind, solver, scale, decay, seed):
     values = (rng.standard_normal((n, m)) * decay ** np.arange(m)) @ rng.standard_normal((m, m))
     values = (30 * values + kind[1]).astype(kind[0])
     values[0, 0] += 16
-    k, chunks = rng.integers(1, min(n - 1, m) + 1), rng.integers([n // 5 + 1, m // 3 + 1], [n + 1, m + 1])
+    k, chunks = (
+        rng.integers(1, min(n - 1, m) + 1),
+        rng.integers([n // 5 + 1, m // 3 + 1], [n + 1, m + 1]),
+    )
     data = da.from_array(values, tuple(chunks)) if seed % 2 else values
     assert_exact(spca.fit(data, k, solver=solver, scale=scale), values, scale)
 
 
-@pytest.mark.parametrize(("rank", "noise", "k", "single"), [(8, 1.0, 8, True), (8, 1e-3, 20, False)])
-def test_float32_products_are_used_only_where_they_are_exact(tmp_path, monkeypatch, rank, noise, k, single):
+@pytest.mark.parametrize(
+    ("rank", "noise", "k", "single"), [(8, 1.0, 8, True), (8, 1e-3, 20, False)]
+)
+def test_float32_products_are_used_only_where_they_are_exact(
+    tmp_path, monkeypatch, rank, noise, k, single
+):
     from streampca.engine import covariance
 
     values = low_rank(2**18, 64, rank, noise).astype("f4")
     zarr.create_array(tmp_path / "x.zarr", data=values, chunks=(2**13, 64), compressors=None)
     seen, solve = [], covariance.from_sums
-    monkeypatch.setattr(covariance, "from_sums", lambda sums, p: seen.append(sums) or solve(sums, p))
+    monkeypatch.setattr(
+        covariance, "from_sums", lambda sums, p: seen.append(sums) or solve(sums, p)
+    )
     with Opens(tmp_path / "x.zarr/c") as reads:
         model = spca.fit(tmp_path / "x.zarr", k)
     assert_exact(model, values)
@@ -137,7 +149,9 @@ def test_the_same_plan_gives_the_same_bits_under_any_scheduler(here):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-@pytest.mark.parametrize("options", [{}, {"center": False}, {"scale": "std", "sample_weights": np.arange(300) % 3}])
+@pytest.mark.parametrize(
+    "options", [{}, {"center": False}, {"scale": "std", "sample_weights": np.arange(300) % 3}]
+)
 def test_sparse_equals_dense(here, solver, options):
     values = scipy.sparse.random_array((300, 80), density=0.04, rng=0, format="csr")
     scipy.sparse.save_npz("x.npz", values)

@@ -66,7 +66,9 @@ def test_each_features_noise_is_found_beside_constants_and_copies(here):
 
 def test_a_sensor_that_drifts_on_its_own_survives():
     drift = np.sin(np.linspace(0, 7, 3000))
-    values = np.column_stack([low_rank(3000, 12, noise=0.3), drift + np.random.default_rng(5).normal(0, 0.02, 3000)])
+    values = np.column_stack(
+        [low_rank(3000, 12, noise=0.3), drift + np.random.default_rng(5).normal(0, 0.02, 3000)]
+    )
     for data in values, da.from_array(values, (70, 13)):
         assert rms(np.asarray(spca.denoise(data))[:, -1] - drift) < 0.03
 
@@ -89,13 +91,21 @@ def test_smoothing_helps_keeps_edges_and_has_no_seams():
     assert rms(smoothed - clean) < 0.4 * rms(plain)
     assert rms((smoothed - clean)[22::23]) < 0.6 * rms(plain)
     # A crop that is filtered in one block agrees, away from its own border, across the seams.
-    close(model.denoise(noisy[96:300, 96:300], smooth=(0, 1))[30:-30, 30:-30], smoothed[126:270, 126:270], 1e-6)
+    close(
+        model.denoise(noisy[96:300, 96:300], smooth=(0, 1))[30:-30, 30:-30],
+        smoothed[126:270, 126:270],
+        1e-6,
+    )
 
 
 def test_smoothing_along_time():
     clean = np.outer(np.sin(np.arange(20_000) / 60), np.arange(1, 7))
-    data = xr.DataArray(clean + np.random.default_rng(0).normal(0, 1, clean.shape), dims=("time", "sensor"))
-    assert rms(spca.denoise(data.chunk(time=999), smooth="time") - clean) < 0.5 * rms(spca.denoise(data) - clean)
+    data = xr.DataArray(
+        clean + np.random.default_rng(0).normal(0, 1, clean.shape), dims=("time", "sensor")
+    )
+    assert rms(spca.denoise(data.chunk(time=999), smooth="time") - clean) < 0.5 * rms(
+        spca.denoise(data) - clean
+    )
     with pytest.raises(spca.StreamPCAError, match="sample dimensions"):
         spca.denoise(data, smooth="sensor")
 
@@ -129,7 +139,9 @@ def test_augment_follows_the_formula_under_any_chunks():
     shifts = 255 * (draws * model.explained_variance.values / 255**2) @ model.components.values
     assert result.dtype == np.uint8
     assert np.abs(result - np.clip(images + shifts[:, None, None], 0, 255)).max() <= 0.501
-    assert np.array_equal(model.augment(da.from_array(images, (7, 4, 2, 1)), 2, per=0, seed=3), result)
+    assert np.array_equal(
+        model.augment(da.from_array(images, (7, 4, 2, 1)), 2, per=0, seed=3), result
+    )
     unit = spca.fit(images / 255).augment(images / 255, 2, per=None, seed=3)
     close(255 * unit, images + shifts[0])
     assert set(np.unique(model.augment(images, 1e6, per=0, seed=0))) == {0, 255}
