@@ -108,7 +108,8 @@ def _shorthand(given: dict[str, Any], output: str, **options: Any) -> None:
 @app.command()
 def run(
     job: Annotated[Path, Argument(help="A YAML file.")],
-    settings: Settings = None, dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+    settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Run a job, or carry on with one that was stopped."""
     _run(job, locals())
@@ -145,7 +146,8 @@ def transform(
 @app.command()
 def denoise(
     input: Input, output: Output, model: SavedModel = None, n_components: Count = None,
-    smooth: Dims = None, variable: Variable = None, sample_dims: Dims = None, feature_dims: Dims = None,
+    smooth: Dims = None,
+    variable: Variable = None, sample_dims: Dims = None, feature_dims: Dims = None,
     columns: Columns = None, labels: Columns = None, scale: Scale = None, missing: Missing = None,
     memory: Memory = None, settings: Settings = None,
     dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
@@ -160,7 +162,8 @@ def compress(
     max_error: Annotated[str | None, Option(help="A number, or a share like 0.1%.")] = None,
     model: SavedModel = None, n_components: Count = None,
     variable: Variable = None, sample_dims: Dims = None, feature_dims: Dims = None,
-    columns: Columns = None, labels: Columns = None, memory: Memory = None, settings: Settings = None,
+    columns: Columns = None, labels: Columns = None,
+    memory: Memory = None, settings: Settings = None,
     dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Write a compressed store."""
@@ -169,7 +172,8 @@ def compress(
 
 @app.command()
 def decompress(
-    input: Input, output: Output, variable: Variable = None, memory: Memory = None, settings: Settings = None,
+    input: Input, output: Output, variable: Variable = None,
+    memory: Memory = None, settings: Settings = None,
     dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
 ) -> None:  # fmt: skip
     """Write a compressed store, or any input, as an ordinary file."""

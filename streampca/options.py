@@ -158,7 +158,7 @@ class OpenOptions(Options):
     """The columns of a table that label the samples."""
     concat_dim: str | None = None
     """The dimension, present or new, along which files are joined."""
-    storage_options: dict[str, Any] | None = Field(None, repr=False)
+    storage_options: dict[str, Any] | None = Field(default=None, repr=False)
     """Settings for fsspec, such as an endpoint and credentials."""
 
 

@@ -73,7 +73,8 @@ class Regression:
 
     def __repr__(self) -> str:
         best = float(self.cv_rmse[self.n_components - 1])
-        return f"Regression: best with {self.n_components} of {len(self.cv_rmse)} components, cv_rmse {best:.6g}"
+        count = f"{self.n_components} of {len(self.cv_rmse)} components"
+        return f"Regression: best with {count}, cv_rmse {best:.6g}"
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,8 @@ def regress_setup(setup: Setup, y: Any, folds: int) -> Regression:
         )
     if len(setup.scenes) > 1 or n < max(folds, 3):
         raise DataError(
-            f"regress needs one array with at least {max(folds, 3)} samples. Join the data or lower `folds`."
+            f"regress needs one array with at least {max(folds, 3)} samples. "
+            "Join the data or lower `folds`."
         )
     (arranged,) = setup.scenes.values()
     targets = per_sample(y, arranged, "y", trailing=True)

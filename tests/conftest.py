@@ -131,5 +131,6 @@ def own_cluster(tmp_path):
 def browser():
     if (path := shutil.which("chromium")) is None and not os.environ.get("CI"):
         pytest.skip("chromium is not installed")
-    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
-    return [path, "--headless", *quiet.split(), *(["--no-sandbox"] if os.geteuid() == 0 else [])]
+    off = ("gpu", "quic", "background-networking", "component-update", "sync")
+    flags = ["--headless", "--no-first-run", *(f"--disable-{each}" for each in off)]
+    return [path, *flags, *(["--no-sandbox"] if os.geteuid() == 0 else [])]

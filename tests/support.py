@@ -112,3 +112,19 @@ def tree(folder):
     """Every file under a folder, with its bytes."""
     files = (path for path in sorted(Path(folder).rglob("*")) if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def sensors(rows=200):
+    frame = pd.DataFrame(low_rank(rows, 6), columns=[f"sensor_{number}" for number in range(6)])
+    times = pd.date_range("2024-01-01", periods=rows, freq="min")
+    return frame.assign(time=times, batch=np.arange(rows), purity=frame.sensor_0 - frame.sensor_1)
+
+
+def example_files():
+    """The inputs that the example jobs and the docs name, in the current folder."""
+    import streampca as spca
+
+    spca.write(cube(), "scene.zarr")
+    for year, part in field().groupby("time.year"):
+        part.to_netcdf(f"sst-{year}.nc")
+    sensors().to_csv("sensors.csv", index=False)

@@ -54,7 +54,10 @@ def test_batches_dask_and_frames():
 
 
 def test_importing_streampca_loads_nothing_heavy():
-    code = "import sys, streampca, streampca.cli; assert 'numpy' not in sys.modules; streampca.fit; assert 'sklearn' not in sys.modules"
+    code = (
+        "import sys, streampca, streampca.cli; assert 'numpy' not in sys.modules;"
+        "streampca.fit; assert 'sklearn' not in sys.modules"
+    )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from streampca.codec import tile
+from streampca.codec.lattice import Shape
 from streampca.codec.prediction import Request
 from streampca.codec.summary import Compression, measured
 from streampca.engine.execution import budget
@@ -43,9 +44,9 @@ class Tiles:
     def grid(self) -> Grid:
         return Grid(self.shape, self.tile)
 
-    def sides(self, box: Box) -> tile.Shape:
+    def sides(self, box: Box) -> Shape:
         lengths = extent(box)
-        return tile.Shape(
+        return Shape(
             *(tuple(lengths[a] for a in axes) for axes in (self.sample_axes, self.feature_axes))
         )
 
@@ -171,6 +172,7 @@ class Decoded:
     paths: tuple[str, ...]
     identity: str = field(default_factory=fresh_identity)
 
+    compressed = True
     shape = property(lambda self: self.tiles.shape)
     chunks = property(lambda self: self.tiles.tile)
 

@@ -88,6 +88,7 @@ class Restored:
     paths: tuple[str, ...]
     identity: str = field(default_factory=fresh_identity)
 
+    compressed = True
     dtype = property(lambda self: self.scores.dtype)
 
     def _by_dim(self, samples: Any, features: Any) -> tuple[Any, ...]:

@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import repeat
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import OpenBLASController, ThreadpoolController
 
 _lock = threading.Lock()
 _thread = threading.local()
 _running = 0
-_limit: Any = None
+_found: list[int] = []
 
 
 @cache
-def _controller() -> Any:
-    return ThreadpoolController()
+def _libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set(counts: Iterable[int]) -> None:
+    """threadpoolctl lets only one thread at a time set OpenBLAS's limit, and ignores the rest."""
+    OpenBLASController.clear_controlling_thread(force=True)
+    for library, count in zip(_libraries(), counts, strict=False):
+        library.set_num_threads(count)
+    OpenBLASController.clear_controlling_thread()
 
 
 def run_alone() -> None:
@@ -27,12 +36,13 @@ def run_alone() -> None:
 
 def single_threaded(function: Callable[..., Any], *args: Any) -> Any:
     """Call `function`. OpenBLAS's limit is process-wide, so the last task out lifts it."""
-    global _running, _limit
+    global _running
     if getattr(_thread, "alone", False):
         return function(*args)
     with _lock:
         if not _running:
-            _limit = _controller().limit(limits=1, user_api="blas")
+            _found[:] = (library.get_num_threads() for library in _libraries())
+            _set(repeat(1))
         _running += 1
     try:
         return function(*args)
@@ -40,4 +50,4 @@ def single_threaded(function: Callable[..., Any], *args: Any) -> Any:
         with _lock:
             _running -= 1
             if not _running:
-                _limit.restore_original_limits()
+                _set(_found)

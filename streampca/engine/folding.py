@@ -36,14 +36,24 @@ class Journal(Protocol):
 
 @dataclass
 class Throttle:
-    """Runs an action as often as it can while it takes under 2% of the time."""
+    """Called after each of `steps` steps; saves as often as it can in 2% of the time.
 
+    Saving that is quick also comes at least 32 times, so that even a short job loses little.
+    """
+
+    steps: int
+    skipped: int = 0
     due: float = 0.0
+    cost: float = 0.0
 
-    def __call__(self, action: Callable[[], None]) -> None:
-        if (began := time.monotonic()) >= self.due:
-            action()
-            self.due = began + 50 * (time.monotonic() - began)
+    def __call__(self, save: Callable[[], None]) -> None:
+        self.skipped += 1
+        behind = 32 * self.skipped >= self.steps and self.cost < 0.005
+        if (began := time.monotonic()) >= self.due or behind:
+            save()
+            cost = time.monotonic() - began
+            self.skipped, self.due = 0, began + 50 * cost
+            self.cost = min(cost, self.cost or cost)
 
 
 def segments(matrix: Matrix, length: int) -> list[tuple[int, range]]:
@@ -181,7 +191,7 @@ def fold_sums(
 ) -> Sums:
     """The `Sums` of a matrix without panels, checkpointed in `journal` under `name`."""
     saved = journal.load(name) if journal else None
-    recipe, throttle = step.recipe, Throttle()
+    recipe, throttle = step.recipe, Throttle(min(len(matrix.rows) // plan.segment, MOST_RESULTS))
     total = Sums.from_arrays(saved) if saved else empty(matrix.geometry.m, recipe.groups)
     done = int(saved["done"]) if saved else 0
 

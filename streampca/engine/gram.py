@@ -32,7 +32,7 @@ def _panel(
     """ZZᵀ of a panel that holds all samples, which is centred by its own means unless `known`."""
     (tile,) = tiles
     n = tile.values.shape[0]
-    gram, parts = np.zeros((n, n)), []
+    gram, parts = np.zeros((n, n)), list[tuple[slice, Sums]]()
     for strip in products.strips(tile.values.shape, min(max(2**18, 2 * n * n), 2**22)):
         values, weights = dense(tile.values[:, strip]), tile.weights
         if known is not None:
@@ -59,7 +59,7 @@ def _gram(
 ) -> tuple[Array, list[tuple[Any, Sums]]]:
     assert plan.gram_tiling is not None
     matrix = matrix.tiled(plan.gram_tiling)
-    total, parts = np.zeros((matrix.geometry.n,) * 2), []
+    total, parts = np.zeros((matrix.geometry.n,) * 2), list[tuple[Any, Sums]]()
 
     def add(panel: int, result: tuple[Array, list[tuple[slice, Sums]]]) -> None:
         np.add(total, result[0], out=total)
@@ -76,7 +76,7 @@ def _gram(
 
 def solve(matrix: Matrix, plan: Plan, problem: Problem) -> Solution:
     n, m = matrix.geometry.n, matrix.geometry.m
-    few = isinstance(problem.count, int) and problem.count <= n // 8
+    few = problem.count if isinstance(problem.count, int) and problem.count <= n // 8 else 0
     dtype = result_dtype(matrix.dtype) if few and n * n * m >= SINGLE_FROM else np.float64
     gram, parts = _gram(matrix, plan, problem, None, dtype)
     z, stands = agree(matrix, plan, problem, parts)
@@ -88,9 +88,7 @@ def solve(matrix: Matrix, plan: Plan, problem: Problem) -> Solution:
     if dtype == np.float64 or 1e-20 < trace < 1e20:
         left = leading(np.divide(gram, z.sums.total - 1, out=gram), asked, SPARE)
     # float32 leaves errors of about 1e-7·trace/√n, which must be far below the last eigenvalue.
-    if left is None or (
-        dtype == np.float32 and left.values[asked.count - 1] < 1e-3 * trace / np.sqrt(n)  # type: ignore[operator]
-    ):
+    if left is None or (dtype == np.float32 and left.values[few - 1] < 1e-3 * trace / np.sqrt(n)):
         log.info(
             "float32 products were too coarse for the last components: reading again in float64"
         )

@@ -56,7 +56,7 @@ def flatten(block: Any, sample_axes: tuple[int, ...], feature_axes: tuple[int, .
     if hasattr(block, "to_scipy_sparse") or is_sparse(block):
         return scipy.sparse.csr_array((block if sample_axes == (0,) else block.T).tocsr())
     if np.ma.isMaskedArray(block):
-        block = block.astype(np.result_type(block.dtype, np.float32)).filled(np.nan)
+        block = np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan)
     rows, columns = (
         math.prod(block.shape[a] for a in axes) for axes in (sample_axes, feature_axes)
     )

@@ -128,7 +128,9 @@ def lazy(source: Source, grid: Grid | None = None, keep_sparse: bool = False) ->
     """The source as a dask array. Arrays of one source and grid share their reads."""
     if grid is None:
         size = max(BLOCK_BYTES // source.dtype.itemsize, math.prod(source.shape) // 100_000)
-        grid = Grid(source.shape, source.chunks).grown(size)
+        grid = Grid(source.shape, source.chunks)
+        # A slice computes whole blocks, so chunks that are slow to decode are not joined.
+        grid = grid if getattr(source, "compressed", False) else grid.grown(size)
     keep_sparse = keep_sparse and density(source) < 1
     name = f"read-{tokenize(source.identity, grid.cuts, keep_sparse)}"
     reader = _readers.setdefault(name, Reader(source, grid, keep_sparse))

@@ -20,7 +20,7 @@ def _start(sums: Sums) -> tuple[Array, Array, Array]:
     """A first estimate, an upper limit, and how many copies each feature has."""
     spread, copies = variance(sums), np.ones(len(sums.seen))
     varying = np.flatnonzero(spread > 0)
-    dof = sums.samples - sums.dropped - np.count_nonzero(sums.count)
+    dof = sums.samples - sums.dropped - int(np.count_nonzero(sums.count))
     if sums.scatter.ndim == 1 or not 0 < 1.5 * len(varying) < dof:
         return noise_ceiling(sums, spread), noise_ceiling(sums, spread), copies
     size = np.sqrt(sums.diagonal[varying])

@@ -33,7 +33,7 @@ def _start(source: JobFile) -> Any:
         ) from None
     if not (inspect.isclass(kind) and issubclass(kind, Cluster)):
         raise ClusterError(
-            f"cluster.class: {asked.kind} is not a dask cluster, such as dask_jobqueue.SLURMCluster."
+            f"cluster.class: {asked.kind} is not a dask cluster like dask_jobqueue.SLURMCluster."
         )
     arguments, dashboard = dict(asked.arguments), {"dashboard_address": f"{_LOOPBACK}:0"}
     if issubclass(kind, LocalCluster):
@@ -79,7 +79,7 @@ def connected(source: JobFile) -> Iterator[None]:
             where = {"scheduler_file": source.path(asked.scheduler_file)}
             if not os.path.exists(where["scheduler_file"]):
                 raise ClusterError(
-                    f"There is no scheduler file {where['scheduler_file']}. Start the scheduler first."
+                    f"There is no file {where['scheduler_file']}. Start the scheduler first."
                 )
         elif not asked.address:
             where = {"address": stack.enter_context(_start(source))}

@@ -16,7 +16,8 @@ def describe(path: str, **options: Any) -> tuple[str, dict[str, Any]]:
     """In words, and for a script."""
     files = find_files(path)
     mark = (checked_mark(files[0]) if files[0].is_folder() else recorded(files[0])) or {}
-    facts = {key: mark[key] for key in ("kind", "version", "input", "settings") if key in mark}
+    keys = ("kind", "version", "input", "settings")
+    facts: dict[str, Any] = {key: mark[key] for key in keys if key in mark}
     if mark.get("kind") in ("model", "moments"):
         lines = [repr(load(files[0]))]
     else:
@@ -29,9 +30,8 @@ def describe(path: str, **options: Any) -> tuple[str, dict[str, Any]]:
             lines.append(f"{name!s:<12} {shape}, {array.dtype}, {spelled(array.nbytes)}")
             if name in bounds:
                 about["bound"] = bounds[name]["max_error"]
-                lines.append(
-                    f"{'bound':<12} {about['bound']:.6g}{' at most, by column' * bounds[name]['per_column']}"
-                )
+                by_column = " at most, by column" if bounds[name]["per_column"] else ""
+                lines.append(f"{'bound':<12} {about['bound']:.6g}{by_column}")
             facts.setdefault("variables", {})[name] = about
         lines += [f"{'labels':<12} {', '.join(map(str, dataset.coords))}"] if dataset.coords else []
         facts |= mark.get("measured", {})
@@ -40,7 +40,6 @@ def describe(path: str, **options: Any) -> tuple[str, dict[str, Any]]:
             for key, value in mark.get("measured", {}).items()
         ]
     if "version" in facts:
-        lines.append(
-            f"{'made by':<12} streampca {facts['version']} from {', '.join(facts['input']) or 'memory'}"
-        )
+        origin = ", ".join(facts["input"]) or "memory"
+        lines.append(f"{'made by':<12} streampca {facts['version']} from {origin}")
     return "\n".join(lines), facts

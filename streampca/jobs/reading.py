@@ -38,12 +38,11 @@ def _load(text: bytes | str, name: str, kind: str = "safe") -> Any:
     except YAMLError as error:
         # The library's own message quotes the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)
-        problem = str(getattr(error, "problem", None) or "this is not UTF-8 text").partition(
-            " with value"
-        )[0]
+        place = f"{name}, line {mark.line + 1}" if mark else name
+        problem = str(getattr(error, "problem", None) or "this is not UTF-8 text")
         raise OptionError(
-            f"{name}{f', line {mark.line + 1}' if mark else ''}: {problem}. Indent with spaces, not "
-            "tabs, write each key once, and put quotes around text with *, %, \\ or {."
+            f"{place}: {problem.partition(' with value')[0]}. Indent with spaces, not tabs, write "
+            "each key once, and put quotes around text with *, %, \\ or {."
         ) from None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, is_dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from streampca.engine.execution import budget, keeping
@@ -55,9 +55,7 @@ class Outcome:
 
 def _in_words(figures: dict[str, Any]) -> list[str]:
     if "ratio" in figures:
-        return [
-            f"ratio {figures['ratio']:.1f}, max error {figures['max_error']:.4g}, rmse {figures['rmse']:.4g}"
-        ]
+        return ["ratio {ratio:.1f}, max error {max_error:.4g}, rmse {rmse:.4g}".format(**figures)]
     if "cv_rmse" in figures:
         return [f"cv_rmse {min(figures['cv_rmse']):.4g} with {figures['n_components']} components"]
     return []
@@ -79,10 +77,8 @@ def _make(results: Results, targets: list[Target], stages: list[Stage]) -> list[
                 made["results"] = {
                     n.capitalize(): text for n, x in measured.items() for text in _in_words(x)
                 }
-            found: Any = output.finish(each, made)
-            measured[target.name] = (
-                asdict(found) if is_dataclass(found) else results.figures.get(target.name, {})
-            )  # type: ignore[arg-type]
+            found = output.finish(each, made)
+            measured[target.name] = asdict(found) if found else results.figures.get(target.name, {})
         if targets[0].file is None and survey.identity() != survey.first_identity:
             raise DataError(
                 "The input changed while the job ran, so nothing was published. Run it again."
@@ -120,7 +116,7 @@ def _carry_out(survey: Survey, pending: list[Target]) -> tuple[Model | None, dic
             log.info("Carrying on where an earlier run stopped.")
         stack.enter_context(keeping(Budget(**journal.note("budget"))))
 
-        model, measured = None, {}
+        model, measured = None, dict[str, Any]()
         for file, targets in groups.items():
             with ExitStack() as held:
                 tokens = (digest(target.token, journal.note("budget")) for target in targets)

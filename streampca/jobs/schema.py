@@ -201,7 +201,7 @@ class Job(Options):
     @property
     def fit_options(self) -> FitOptions:
         """Without `fit`, the defaults of the Python call that makes the same output."""
-        given = {
+        given: dict[str, Any] = {
             name: getattr(self.input, name)
             for name in SplitOptions.model_fields
             if getattr(self.input, name) is not None
@@ -214,4 +214,6 @@ class Job(Options):
             given |= {"n_components": "auto", "scale": "noise"}
         elif self.outputs.compressed and self.outputs.compressed.max_error is None:
             given |= {"n_components": self.outputs.compressed.n_components}
-        return FitOptions(**given, **({"memory": self.memory} if self.memory else {}))
+        if self.memory:
+            given["memory"] = self.memory
+        return FitOptions(**given)

@@ -14,6 +14,7 @@ from streampca.errors import OptionError
 from streampca.jobs.survey import Survey, Target
 from streampca.kernels.buffers import Array
 from streampca.options import AugmentOptions, CompressOptions
+from streampca.pca.applying import bind
 from streampca.pca.fitting import fit, fit_setup, moments_of
 from streampca.pca.loading import load
 from streampca.pca.model import Model
@@ -76,7 +77,6 @@ def job_model(survey: Survey, journal: Stage) -> Model:
         model, found = fit_setup(setup, journal)
         if found.sums.extremes is not None:
             journal.save("range", {"ends": found.sums.extremes})
-        kept.remove()
         model.saved().output(kept).finish([], model.made)
         journal.keep_note("fitted", True)
     made = {**model.made, "settings": survey.settings["fit"]}
@@ -98,6 +98,16 @@ class Results:
     def model(self) -> Model:
         assert self.fitted is not None
         return self.fitted
+
+    @cached_property
+    def original(self) -> Any:
+        """The input in the blocks that the other results read, so that it costs no pass."""
+        if self.fitted is None or self.survey.job.outputs.restored:
+            return self.data.dataset
+        bound = bind(self.fitted, self.data)
+        if bound.matrix.geometry.density < 1:
+            return self.data.dataset if self.data.several else only_array(self.data.dataset)
+        return bound.per_value(bound.matrix.lazy_variables)
 
     @cached_property
     def denoised(self) -> Any:
@@ -144,7 +154,7 @@ class Results:
                 return self.model.inverse_transform(self.data, options.whiten)
             case "regression":
                 return self._regression(target)
-        return self.data.dataset
+        return self.original
 
     def output(self, target: Target, place: Location) -> Output:
         match target.name:
@@ -172,10 +182,9 @@ class Results:
             case "report":
                 from streampca.report import page
 
-                shown = self.data.dataset if self.data.several else only_array(self.data.dataset)
                 some = self.model.n_components
                 return page.output(
-                    self.model, shown, some and self.scores, some and self.denoised, place
+                    self.model, self.original, some and self.scores, some and self.denoised, place
                 )
         dataset: xr.Dataset = dataset_of(self.array(target))
         dtype = number_type(getattr(target.options, "dtype", None))

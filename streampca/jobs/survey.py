@@ -162,7 +162,8 @@ class Survey:
         for a, b in pairwise(sorted(targets, key=lambda target: f"{target.location}/")):
             if overlap(str(a.location), str(b.location)):
                 raise OptionError(
-                    f"The outputs {a.name} and {b.name} would both write {a.location}. Give each its own path."
+                    f"The outputs {a.name} and {b.name} would both write {a.location}. "
+                    "Give each its own path."
                 )
         patterns = [str(self.locate(path)) for path in self.job.input.path]
         for target in targets:
@@ -175,7 +176,7 @@ class Survey:
                     "**" in pattern or place.count("/") == pattern.count("/")
                 ):
                     raise OptionError(
-                        f"The output {place} matches the input {pattern}. Write it to another folder."
+                        f"The output {place} matches the input {pattern}. Write it elsewhere."
                     )
         for target in targets if len(targets) * len(self.files) < 10**5 else ():
             refuse_overlap(target.location, map(str, self.files))
@@ -273,7 +274,7 @@ class Survey:
 
     @cached_property
     def setup(self) -> Setup:
-        training = self.job.fit and self.job.fit.select
+        training = self.job.fit.select if self.job.fit else None
         scenes = {
             n: replace(d, dataset=select(d.dataset, training)) for n, d in self._scenes.items()
         }

@@ -41,8 +41,7 @@ def summarise(
     single: bool = False,
 ) -> Sums:
     """Summarise a block, with products in float32 if `single`. Positions are the block's own."""
-    n, m = values.shape
-    rows = None
+    m, rows = values.shape[1], None
     if weights is not None:
         if not (np.isfinite(weights).all() and (weights >= 0).all()):
             raise DataError("sample_weights must be finite and not negative: they count samples.")
@@ -97,9 +96,9 @@ def _complete(
 
 def _sums(n: int, count: Any, shift: Array, offset: Array, scatter: Array) -> Sums:
     m = len(scatter)
-    means = (part.astype(np.float64).reshape(-1, m) for part in (shift, offset))
+    shift, offset = (part.astype(np.float64).reshape(-1, m) for part in (shift, offset))
     count = np.atleast_1d(count).astype(np.float64)
-    return Sums(count, *means, scatter, np.ones(m, bool), np.zeros(m, bool), n)  # type: ignore[call-arg]
+    return Sums(count, shift, offset, scatter, np.ones(m, bool), np.zeros(m, bool), n)
 
 
 def _plain(values: Any, recipe: Recipe, single: bool) -> Sums | None:

@@ -35,9 +35,11 @@ class Places:
         some = f"At least {bad.features:,} of {self.space.size:,} features have"
         if bad.kind == "infinity":
             return DataError(f"{some} infinite values (first: {place}). Replace them with NaN.")
-        choices = '"drop_samples"' + (' or "drop_features"' if bad.kind == "gap" else "")
+        verb, choices = "Pass", '"drop_samples" or "drop_features"'
+        if bad.kind != "gap":  # In new data, whose features the model has already fixed.
+            verb, choices = "Fit with", '"drop_samples"'
         return DataError(
-            f"{some} gaps (first: {place}). {'Pass' if bad.kind == 'gap' else 'Fit with'} "
+            f"{some} gaps (first: {place} is NaN). {verb} "
             f'missing={choices} to leave them out, or missing="fill" to estimate them.'
         )
 

@@ -73,7 +73,7 @@ def spread(
         if hasattr(values, "to_dask_array"):
             values = values.to_dask_array(lengths=True)
         elif np.isnan(values.shape).any():
-            values = values.copy().compute_chunk_sizes()
+            values = given.copy().compute_chunk_sizes()
         if values.ndim and values.shape[0] == np.prod(shape) and values.ndim <= 1 + trailing:
             values = values.reshape(*shape, *values.shape[1:])
         elif values.shape[: len(shape)] != shape or values.ndim > len(shape) + trailing:
@@ -108,12 +108,8 @@ def _part_weights(given: Any, part: Part, arranged: Arranged) -> Array:
     if isinstance(given, Mapping | xr.Dataset) and space.several:
         given = given.get(part.name, 1.0)
     elif isinstance(given, Mapping):
-        labels = (
-            space.coords[part.feature_dims[0]].values
-            if part.feature_dims[0] in space.coords
-            else []
-        )
-        if unknown := [name for name in given if name not in list(labels)]:
+        labels = list(np.asarray(space.coords.get(part.feature_dims[0], [])))
+        if unknown := [name for name in given if name not in labels]:
             raise OptionError(
                 f"weights: there is no feature {unknown[0]!r}. {suggest(unknown[0], labels)}"
             )

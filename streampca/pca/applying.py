@@ -111,7 +111,7 @@ def inverse_transform(model: Model, given: Any, whiten: bool) -> Any:
     if len(samples) == len(space.sample_dims) and (data.plain or data.kind.endswith("frame")):
         samples = space.sample_dims
     if clash := set(samples) & set(space.feature_dims):
-        raise DataError(f"The scores have the feature dimension {min(clash)!r}. Rename it.")
+        raise DataError(f"The scores have the feature dimension {clash.pop()!r}. Rename it.")
     renamed, sizes = (
         dict(zip(scores.dims, samples, strict=False)),
         dict(zip(samples, scores.shape, strict=False)),

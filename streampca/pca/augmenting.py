@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def _outside_unit_range() -> OptionError:
     return OptionError(
-        "These floats leave [0, 1], so their scale is not known. Give value_range, such as (0, 255)."
+        "These floats leave [0, 1], so their scale is unknown. Give value_range, such as (0, 255)."
     )
 
 

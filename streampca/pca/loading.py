@@ -22,7 +22,7 @@ def load(path: Any, storage_options: dict[str, Any] | None = None) -> Any:
         return load(location / mark["model"])
     if mark is None or mark["kind"] not in ("model", "moments"):
         raise FileError(
-            f"{location} is not a whole saved model or saved moments. Data opens with streampca.open."
+            f"{location} is not a whole saved model or moments. Data opens with streampca.open."
         )
     with reading(location):
         saved = Saved.read(location, mark)

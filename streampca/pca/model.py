@@ -278,7 +278,8 @@ class Model:
             if n
         ]
         return "\n".join([
-            f"Model: {self.n_components} components of {self.space.size:,} features, from {self.n_samples:,.10g} samples",
+            f"Model: {self.n_components} components of {self.space.size:,} features, "
+            f"from {self.n_samples:,.10g} samples",
             *(f"left out for their gaps: {each}" for each in dropped),
             "component     variance    share  cumulative",
             *(rows if len(rows) <= 12 else [*rows[:10], f"{'…':>9}", rows[-1]]),

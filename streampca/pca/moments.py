@@ -44,7 +44,7 @@ class Moments:
         """The number of samples, or their total weight."""
         return int(total) if (total := self.sums.total).is_integer() else total
 
-    def _present(self, values: Array) -> Array:
+    def _present(self, values: Array | float) -> Array:
         return np.where(self.sums.present, values, np.nan)
 
     @property

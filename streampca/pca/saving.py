@@ -52,6 +52,7 @@ class Saved:
         )
 
         def finish(_figures: Any, made: dict[str, Any]) -> None:
+            location.remove()
             main.create()
             labels.create()
             labels.seal()
@@ -84,7 +85,7 @@ class Saved:
             )
             for p in space["variables"]
         )
-        coords = {name: xr.Variable(f.dims, f.load(), f.attrs) for name, f in labels.coords.items()}
+        coords: Any = {n: xr.Variable(f.dims, f.load(), f.attrs) for n, f in labels.coords.items()}
         return cls(
             mark["kind"],
             {name: field.load() for name, field in main.variables.items()},

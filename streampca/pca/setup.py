@@ -159,7 +159,7 @@ def refuse_mixed_units(space: Space, options: FitOptions) -> None:
     ):
         raise OptionError(
             f"The variables have different units ({', '.join(dict.fromkeys(map(str, units)))}), so "
-            'their variances cannot be compared. Pass scale="std" or `weights`, or pick one variable.'
+            'their variances cannot be compared. Pass scale="std" or `weights`, or pick one.'
         )
 
 

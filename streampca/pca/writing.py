@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from streampca.readers.containers import wrap
+from streampca.readers.tables import rises
 from streampca.storage.contents import UNNAMED
 from streampca.storage.formats import number_type, streamable, writer_for
 from streampca.storage.location import Location
@@ -16,10 +17,14 @@ from streampca.storage.producing import inputs_of, produce_one, record
 
 def dataset_of(given: Any) -> xr.Dataset:
     """Any kind of data as a Dataset to store. In a frame every column is kept."""
+    ids = {}
     if isinstance(given, pd.DataFrame):
-        given = given.astype(dict.fromkeys(given.select_dtypes("integer"), "float64"))
+        # Ids label the samples: as features they would be floats, and long ones would be rounded.
+        whole = {name: given[name].to_numpy() for name in given.select_dtypes("integer")}
+        ids = {n: x for n, x in whole.items() if rises(x) or given[n].abs().max() > 2**53}
+        given = given.drop(columns=list(ids))
     data = wrap(given).with_lengths()
-    dataset = data.dataset
+    dataset = data.dataset.assign_coords({name: ("sample", x) for name, x in ids.items()})
     if data.kind == "frame":
         if given.index.name not in (None, "sample") and "sample" in dataset.coords:
             dataset = dataset.drop_vars("sample")

@@ -70,7 +70,7 @@ class Member:
         return tuple(cuts)
 
     def read(self, region: Box) -> Array:
-        shape, region = (x[::-1] if self.fortran else x for x in (self.shape, region))
+        shape, region = (self.shape[::-1], region[::-1]) if self.fortran else (self.shape, region)
         row, span = math.prod(shape[1:]) * self.dtype.itemsize, region[0] if region else slice(0, 1)
         with reading(self.path):
             content = self.stream.read(

@@ -88,7 +88,7 @@ class Data:
 
     def _frame(self, result: xr.Variable, coords: Any) -> Any:
         dim, original = result.dims[1], self.original
-        names = xr.as_variable(coords[dim], dim).values if dim in coords else range(result.shape[1])
+        names = np.asarray(coords[dim]) if dim in coords else range(result.shape[1])
         columns = pd.Index(names, name="component" if dim == "component" else None)
         if self.kind == "frame":
             frame = pd.DataFrame(result.data, original.index, columns, copy=False)
@@ -175,11 +175,8 @@ def _from_frame(frame: Any) -> Data:
     def is_counter(column: Column) -> bool:
         if column.dtype.kind not in "iu":
             return False
-        return rises(
-            (
-                frame[column.name].head(2**14, npartitions=1) if lazily else frame[column.name]
-            ).to_numpy()
-        )
+        cells = frame[column.name]
+        return rises((cells.get_partition(0).compute() if lazily else cells).to_numpy())
 
     columns = [column(name, dtype) for name, dtype in frame.dtypes.items()]
     remedy = (
@@ -299,6 +296,7 @@ def wrap(data: Any) -> Data:
     values, kind = _from_array(data)
     if not values.ndim:
         raise DataError(
-            f"A {type(data).__name__} is not data. Give an array, a frame, an xarray object or a path."
+            f"A {type(data).__name__} is not data. Give an array, a frame, an xarray object or "
+            "a path."
         )
     return Data(xr.Dataset({UNNAMED: (plain_dims(values.ndim), values)}), kind)

@@ -31,7 +31,8 @@ _NUMBER_LIKE = re.compile(
     r"[+\-−<>(]?[$€£]?\s?[+-]?[.,]?\d[\d.,'\s]*(?:[eE][+-]?\d+)?\s?[%$€£)]?|[+-]?(?i:inf|infinity)"
 )
 _DATE_LIKE = re.compile(
-    r"\d{1,4}([./-])\w{1,9}\1\d{2,4}\b.*|\d{4}-\d\d|\d{1,2} \w{3,9},? \d{4}.*|\w{3,9} \d{1,2},? \d{4}.*"
+    r"\d{1,4}([./-])\w{1,9}\1\d{2,4}\b.*|\d{4}-\d\d"
+    r"|\d{1,2} \w{3,9},? \d{4}.*|\w{3,9} \d{1,2},? \d{4}.*"
 )
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
@@ -58,7 +59,8 @@ def _separators(lines: list[str], name: str) -> tuple[str, str, str | None]:
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as database:
         with open(path := os.path.join(folder, "head.csv"), "w", encoding="utf-8") as file:
             file.write("\n".join(body) + "\n")
-        query = f"SELECT Delimiter, Quote, Escape FROM sniff_csv(?, all_varchar=true, ignore_errors=true{', delim=?' * len(forced)})"
+        settings = "all_varchar=true, ignore_errors=true" + ", delim=?" * len(forced)
+        query = f"SELECT Delimiter, Quote, Escape FROM sniff_csv(?, {settings})"
         try:
             found = database.execute(query, [path, *forced]).fetchall()[0]
         except duckdb.Error:

@@ -84,7 +84,7 @@ def _matched(first: Contents, other: Contents, dim: str) -> Contents:
         except DataError:
             odd = set(first.coords["feature"].values) ^ set(other.coords["feature"].values)
             raise differs(
-                f"only one has the column {min(map(str, odd))!r}. Name the common ones as `columns`.",
+                f"only one has the column {min(map(str, odd))!r}. Name the common `columns`.",
                 DataError,
             ) from None
         if order is not None:
@@ -160,8 +160,8 @@ def join(parts: list[Contents], dim: str | None) -> Contents:
             for part, other in zip(parts, fields, strict=True):
                 if other is None or _clock(other) != _clock(field):
                     raise MismatchError(
-                        f"{part.name} differs from {first.name}: {name!r} is absent, or has another "
-                        "type, calendar or units. Convert it."
+                        f"{part.name} differs from {first.name}: {name!r} is absent, or has "
+                        "another type, calendar or units. Convert it."
                     )
             coords[name] = _join(fields, dim)  # type: ignore[arg-type]
     if new and dim not in coords:

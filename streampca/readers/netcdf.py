@@ -61,12 +61,12 @@ def _field(path: str, name: str, variable: Any, label: bool) -> Field:
     dims, dtype = variable.dimensions, np.dtype(object if variable.dtype is str else variable.dtype)
     if dtype == "S1" and dims:
         return Field(dims[:-1], np.asarray(netCDF4.chartostring(_raw(variable))), attrs)
-    if dtype.kind in "iuf" and dtype.itemsize > 1 and (dtype.kind == "f" or dtype.itemsize < 8):
-        # Where no fill is declared, the format's default marks what was never written.
-        if (fill := variable.get_fill_value()) is not None and not label:
-            attrs.setdefault("_FillValue", fill)
     if label:
         return Field(dims, _raw(variable), attrs)
+    # Where no fill is declared, the format's default marks what was never written.
+    fillable = dtype.kind == "f" or (dtype.kind in "iu" and 1 < dtype.itemsize < 8)
+    if fillable and (fill := variable.get_fill_value()) is not None:
+        attrs.setdefault("_FillValue", fill)
     chunks = variable.chunking()
     chunks = (
         tuple(chunks)

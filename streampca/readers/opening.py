@@ -47,8 +47,8 @@ def _in_folder(folder: Location) -> list[Location]:
     found = [file for file in found if file.suffix == ".hdr"] or found
     if not found and (names or work_folder(folder).exists()):
         raise FileError(
-            f"{folder} is not a whole zarr store, and holds no file of a known format. If a job was "
-            "writing it, run the job again."
+            f"{folder} is not a whole zarr store, and holds no file of a known format. If a job "
+            "was writing it, run the job again."
         )
     if len(suffixes := {_READERS.get(file.suffix): file.suffix for file in found}) != 1:
         held = f"files of several formats, {sorted(suffixes.values())}" if found else "no files"
@@ -103,7 +103,7 @@ def _read(location: Location, options: OpenOptions) -> Contents:
             return read_group(location, mark)
         if mark["kind"] in ("model", "moments"):
             raise FileError(
-                f"{location} holds {mark['kind']}, not data. Use streampca.load, or `model:` in a job."
+                f"{location} holds {mark['kind']}, not data. Use streampca.load, or `model:`."
             )
         return entry_points(group="xarray.backends")["streampca"].load().contents(location)
     envi = location.fs is None and os.path.exists(f"{os.path.splitext(location.path)[0]}.hdr")
@@ -147,7 +147,8 @@ def _chosen(contents: Contents, options: OpenOptions) -> Contents:
         for dim, size in zip(field.dims, field.values.shape, strict=True):
             if sizes.setdefault(dim, size) != size:
                 raise OptionError(
-                    f"{contents.name} holds arrays of different shapes. Name one as `variable`. {suggest('', variables)}"
+                    f"{contents.name} holds arrays of different shapes. Name one as `variable`. "
+                    + suggest("", variables)
                 )
     coords |= {name: unpacked(f) for name, f in contents.variables.items() if len(f.dims) == 1}
     bounds = {

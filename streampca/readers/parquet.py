@@ -49,8 +49,9 @@ class ParquetTable:
             lengths = pc.list_value_length(stored).to_numpy()
             if len(odd := np.flatnonzero((lengths != column.width) & ~np.isnan(lengths))):
                 raise DataError(
-                    f"{self.name}, row {first_row + odd[0] + 1}, column {column.name!r}: the list has "
-                    f"{lengths[odd[0]]:.0f} values, not {column.width}. Pad it, or choose other `columns`."
+                    f"{self.name}, row {first_row + odd[0] + 1}, column {column.name!r}: the list "
+                    f"has {lengths[odd[0]]:.0f} values, not {column.width}. Pad it, or choose "
+                    "other `columns`."
                 )
             values = pc.list_flatten(stored).to_numpy().reshape(-1, column.width)
             if stored.null_count:

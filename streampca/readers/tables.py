@@ -20,6 +20,7 @@ from streampca.storage.contents import UNNAMED, Contents, Field
 from streampca.storage.location import reading
 
 RISING_ROWS = 20
+_LIST_IT = "List it under `labels` if it labels the samples, or under `columns` if it is a feature."
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def sort_columns(
     columns: Sequence[Column],
     options: OpenOptions,
     is_counter: Callable[[Column], bool],
-    remedy: str = "List it under `labels` if it labels the samples, or under `columns` if it is a feature.",
+    remedy: str = _LIST_IT,
 ) -> tuple[list[Column], list[Column]]:
     """The features and the labels."""
     names = [column.name for column in columns]

@@ -206,20 +206,19 @@ class TextTable:
         def wrong(row: int, problem: str) -> DataError:
             return DataError(f"{self.name}, row {before + row + 1} (line {rows[row][0]}){problem}")
 
-        for number, (_, row) in enumerate(rows):
-            if len(row) < len([n for n in d.names if n]) or "".join(row[len(d.names) :]).strip():
-                raise wrong(
-                    number,
-                    f" has {len(row)} cells, not {len(d.names)}: {d.delimiter.join(row)[:60]!r}. Mend or remove it.",
-                )
+        for number, (_, line) in enumerate(rows):
+            if len(line) < len([n for n in d.names if n]) or "".join(line[len(d.names) :]).strip():
+                cause = f"{len(line)} cells, not {len(d.names)}: {d.delimiter.join(line)[:60]!r}"
+                raise wrong(number, f" has {cause}. Mend or remove it.")
         if len(rows) != place.rows:
             raise DataError(
-                f"{self.name} has a stray quote after line {place.first_line - 1}. Remove or double it."
+                f"{self.name} has a stray quote after line {place.first_line - 1}. "
+                "Remove or double it."
             )
         found = []
         for column in columns:
             at = d.names.index(column.name)
-            cells = [row[at].strip() for _, row in rows]
+            cells = [line[at].strip() for _, line in rows]
             if column.numeric:
                 readable = [c in ABSENT or bool(NUMBER[d.decimal].fullmatch(c)) for c in cells]
             elif column.name in self.formats:
@@ -230,15 +229,11 @@ class TextTable:
             else:
                 readable = [True]
             if not all(readable):
-                row, kind = (
-                    readable.index(False),
-                    "a number" if column.numeric else "a date like those above",
-                )
+                row = readable.index(False)
+                kind = "a number" if column.numeric else "a date like those above"
                 remedy = ", or list the column under `labels`" if column.dtype.kind == "f" else ""
-                raise wrong(
-                    row,
-                    f", column {column.name!r}: {cells[row]!r} is not {kind}. Mend or empty the cell{remedy}.",
-                )
+                cause = f"column {column.name!r}: {cells[row]!r} is not {kind}"
+                raise wrong(row, f", {cause}. Mend or empty the cell{remedy}.")
             if column.numeric:
                 cells = ["nan" if cell in ABSENT else cell.replace(",", ".") for cell in cells]
             found.append(

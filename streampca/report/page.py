@@ -31,9 +31,9 @@ def notes(model: Model) -> list[str]:
         and shares.max() > 0.5
     ):
         found.append(
-            f"One feature, {model.space.name(int(shares.argmax()))}, holds {shares.max():.0%} of the "
-            "variance, so the first component mostly repeats it. If the features have different "
-            "units, fit with scale: std."
+            f"One feature, {model.space.name(int(shares.argmax()))}, holds {shares.max():.0%} of "
+            "the variance, so the first component mostly repeats it. If the features have "
+            "different units, fit with scale: std."
         )
     for count, what in ((model.dropped_samples, "samples"), (model.dropped_features, "features")):
         found += [f"{count:,} {what} were left out for their gaps."] if count else []

@@ -126,7 +126,7 @@ def components(model: Model, variable: Any = None) -> Figure:
 
 @styled
 def scores(values: Any) -> Figure:
-    """The first scores as maps, as curves over time, or against each other. Large ones are thinned."""
+    """The first scores as maps, as curves over time, or against each other; thinned if large."""
     array = scores_preview(values).compute()
     dims, count = [dim for dim in array.dims if dim != "component"], array.sizes["component"]
     if len(dims) != 1 or count < 2 or _axis(array, dims[0])[1] not in ("sample", "dim_0"):

@@ -39,7 +39,7 @@ def scores_preview(scores: Any) -> xr.DataArray:
 
 
 def cut_preview(model: Model, data: Any) -> xr.DataArray:
-    """One sample if features form a map; otherwise the feature that components explain typically."""
+    """One sample if features form a map; otherwise a feature that is typically well explained."""
     part, basis = model.space.parts[0], model.basis
     array = first_array(data, part.name)
     if not set(part.feature_dims) <= set(array.dims):

@@ -93,7 +93,7 @@ def _converted(field: Field, convert: Any, dtype: Any, attrs: dict[str, Any]) ->
     return Field(field.dims, np.asarray(values) if field.loaded else values, attrs)
 
 
-def _as_times(attrs: dict[str, Any], raw: Array) -> Array:
+def _as_times(attrs: dict[Any, Any], raw: Array) -> Array:
     variable = xr.Variable([f"dim_{axis}" for axis in range(raw.ndim)], raw, attrs)
     if attrs == _NANOSECONDS and raw.dtype == np.int64:
         return raw.view("M8[ns]")

@@ -105,8 +105,9 @@ def netcdf_output(dataset: xr.Dataset, location: Location) -> Output:
             for dim, size in dataset.sizes.items():
                 file.createDimension(str(dim), size)
             for name, v in variables.items():
-                dtype = str if v.dtype.kind == "O" else v.dtype.newbyteorder("=")
-                stored = file.createVariable(name, dtype, v.dims, contiguous=bool(v.size))
+                dtype: Any = str if v.dtype.kind == "O" else v.dtype.newbyteorder("=")
+                dims = [str(dim) for dim in v.dims]
+                stored = file.createVariable(name, dtype, dims, contiguous=bool(v.size))
                 stored.setncatts(_netcdf_attrs(v.attrs))
                 if name in streamed:
                     stored[(-1,) * v.ndim] = 0  # Makes the library set its bytes aside.

@@ -88,7 +88,8 @@ def parquet_output(dataset: xr.Dataset, location: Location) -> Output:
     sizes = {dim: first.sizes[dim] for dim in first.dims if dim != across}
     if (width := dataset.sizes.get(across, 1)) > MOST_COLUMNS or not sizes:
         raise OptionError(
-            f"A table of {width:,} columns by {len(sizes)} dimensions does not suit Parquet. Use .zarr."
+            f"A table of {width:,} columns by {len(sizes)} dimensions does not suit Parquet. "
+            "Use .zarr."
         )
     # Blocks must be runs of consecutive rows: whole along all dimensions but the first.
     per_index = math.prod(list(sizes.values())[1:]) * width * first.dtype.itemsize
@@ -113,7 +114,7 @@ def parquet_output(dataset: xr.Dataset, location: Location) -> Output:
         else:
             columns.append([str(name)])
             variable = variable.set_dims(sizes)
-        data = variable.data if variable.chunks else np.asarray(variable.values)
+        data: Any = variable.data if variable.chunks else np.asarray(variable.values)
         shape = (*chunks, *((n,) for n in data.shape[len(chunks) :]))
         arrays.append(
             data.rechunk(shape, method="tasks")

@@ -22,7 +22,7 @@ from streampca.engine.source import fresh_identity, readers_in
 from streampca.storage.conventions import jsonable
 from streampca.storage.location import Location
 from streampca.storage.staging import Stage, refuse_existing, refuse_overlap, staged
-from streampca.storage.zarr_reading import FORMAT
+from streampca.storage.zarr_reading import FORMAT, store_of
 
 Figures = dict[str, float]
 """Measurements of some blocks. Those named "max…" merge by maximum, the others by sum."""
@@ -62,8 +62,7 @@ def record(inputs: Sequence[str], settings: dict[str, Any], **more: Any) -> dict
 def _files_in(thing: Any, depth: int = 6) -> Iterator[str]:
     """The file behind an array that another library put in a graph."""
     if isinstance(thing, zarr.Array):
-        root = getattr(thing.store, "root", None)
-        yield str(thing.store_path) if root is None else os.path.join(root, thing.path)
+        yield store_of(thing)
     elif isinstance(name := getattr(thing, "filename", None), str | os.PathLike):
         yield os.fspath(name)
     elif depth and not isinstance(thing, np.ndarray):
@@ -74,7 +73,8 @@ def _files_in(thing: Any, depth: int = 6) -> Iterator[str]:
 
 def inputs_of(dataset: xr.Dataset) -> list[str]:
     """The files that lazy data comes from, as far as can be told."""
-    paths = [x.encoding.get("source") for x in (dataset, *dataset.variables.values())]
+    encodings = [dataset.encoding, *(x.encoding for x in dataset.variables.values())]
+    paths = [encoding.get("source") for encoding in encodings]
     if (graph := dataset.__dask_graph__()) is not None:
         paths += [path for reader in readers_in(graph) for path in reader.source.paths]
         for name, layer in getattr(graph, "layers", {}).items():
@@ -135,7 +135,6 @@ def produce(
             stage.result.remove()
             output.create()
         state = {"stages": births, "done": 0, "figures": [{} for _ in sinks]}
-    throttle = Throttle()
 
     def checkpoint() -> None:
         if journal:
@@ -143,6 +142,7 @@ def produce(
 
     if sinks:
         work, owners = _work(sinks, memory, tuple(str(stage.folder) for stage in stages))
+        throttle = Throttle(len(owners))
 
         def count(figures: Figures | None) -> None:
             totals = dict(state["figures"][owner := owners[state["done"]]])

@@ -48,7 +48,7 @@ class RawArray:
 
     def _runs(self, region: Box) -> tuple[Array, int]:
         """The file offsets of the region's unbroken runs of bytes, and their length."""
-        shape, region = (x[::-1] if self.fortran else x for x in (self.shape, region))
+        shape, region = (self.shape[::-1], region[::-1]) if self.fortran else (self.shape, region)
         cut = [
             a
             for a, (n, span) in enumerate(zip(shape, region, strict=True))

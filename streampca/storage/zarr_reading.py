@@ -46,11 +46,13 @@ class ZarrArray:
     location: Location | None
     ours: bool = False
     """We write every chunk, so an absent one is damage rather than the fill value."""
+    root: Location | None = None
+    """The group that it is part of."""
     identity: str = field(default_factory=fresh_identity)
 
     shape = property(lambda self: tuple(self.array.shape))
     chunks = property(lambda self: tuple(self.array.chunks))
-    paths = property(lambda self: (str(self.location or self.array.store_path),))
+    paths = property(lambda self: (str(self.root or self.location or store_of(self.array)),))
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -93,12 +95,10 @@ class ZarrArray:
     def _decoded(self, content: Any) -> Array:
         if content is None:
             return np.broadcast_to(np.array(self.array.fill_value or 0, self.dtype), self.chunks)
-        for decoder in self._decoders or ():
+        for number, decoder in enumerate(decoders := self._decoders or [], 1):
             # numpy asks for huge pages, which halves the cost of fresh memory.
-            last = decoder is self._decoders[-1] and isinstance(
-                decoder, numcodecs.Zstd | numcodecs.Blosc
-            )  # type: ignore[index]
-            content = decoder.decode(content, np.empty(self.chunks, self.dtype) if last else None)
+            into = number == len(decoders) and isinstance(decoder, numcodecs.Zstd | numcodecs.Blosc)
+            content = decoder.decode(content, np.empty(self.chunks, self.dtype) if into else None)
         return np.frombuffer(content, self.dtype).reshape(self.chunks)
 
     def chunks_at(self, indexes: list[tuple[int, ...]]) -> Iterator[Array]:
@@ -111,6 +111,13 @@ class ZarrArray:
             for _ in self._stored(touched(region, self.chunks)) if self.ours else ():
                 pass
             return np.asarray(self.array[region]).astype(self.dtype, copy=False)
+
+
+def store_of(array: Any) -> str:
+    """The path or URL of the store behind a zarr array."""
+    if hasattr(store := array.store, "fs"):
+        return store.fs.unstrip_protocol(store.path).removeprefix("file://")
+    return str(getattr(store, "root", None) or getattr(store, "path", store))
 
 
 def touched(region: Box, cell: tuple[int, ...]) -> list[tuple[int, ...]]:
@@ -182,7 +189,7 @@ def checked_mark(location: Location) -> dict[str, Any] | None:
     return mark
 
 
-def _field(array: Any, location: Location, ours: bool) -> Field:
+def _field(array: Any, root: Location, ours: bool) -> Field:
     attrs = dict(array.attrs)
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(array.metadata, "dimension_names", None)
     dims = tuple(dims) if dims and all(dims) else plain_dims(array.ndim)
@@ -192,7 +199,8 @@ def _field(array: Any, location: Location, ours: bool) -> Field:
         array.metadata.zarr_format == 2 and array.fill_value and "_ARRAY_DIMENSIONS" in array.attrs
     ):
         attrs["_FillValue"] = array.fill_value  # Where xarray keeps it. A fill of 0 is data.
-    return Field(dims, ZarrArray(array, location, ours), attrs)
+    location = root / array.path if array.path else root
+    return Field(dims, ZarrArray(array, location, ours, root), attrs)
 
 
 def open_fields(location: Location, listed: Any = None) -> tuple[dict[str, Field], dict[str, Any]]:
@@ -208,7 +216,7 @@ def open_fields(location: Location, listed: Any = None) -> tuple[dict[str, Field
             raise FileError(
                 f"The array {location / lost[0]} is gone. Restore the store from a copy."
             )
-        return {n: _field(a, location / n, listed is not None) for n, a in arrays.items()}, attrs
+        return {n: _field(a, location, listed is not None) for n, a in arrays.items()}, attrs
 
 
 def read_group(location: Location, listing: dict[str, Any] | None = None) -> Contents:

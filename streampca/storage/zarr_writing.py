@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numcodecs
@@ -166,6 +167,8 @@ class Group:
             attrs[MARK]["guarded"] = [*self.listing["arrays"], *guarded]
             attrs[MARK]["checksum"] = metadata_checksum(self.location, attrs)
         (self.location / "zarr.json").remove()
+        for stray in Path(self.location.path).glob("zarr.*.partial"):  # zarr's, after a kill.
+            stray.unlink()
         zarr.create_group(self.location.store(), attributes=attrs)
 
 

@@ -18,6 +18,11 @@ from pathlib import Path
 from typing import Any
 
 GB = 1e9
+# These load large libraries that only one feature needs, and would count as memory.
+_OPTIONAL = {
+    *("__main__", "cli", "demo", "estimator", "sparse", "plot", "page", "cluster", "clusters"),
+    *("text", "scanning", "dialect", "parquet", "parquet_writing", "netcdf"),
+}
 
 
 @dataclass
@@ -94,25 +99,7 @@ def streampca():
     """The package with all its modules imported."""
     package = importlib.import_module("streampca")
     for module in pkgutil.walk_packages(package.__path__, "streampca."):
-        # These load large libraries that only one feature needs, and would count as memory.
-        if not module.name.endswith(
-            (
-                "__main__",
-                "estimator",
-                "sparse",
-                "plot",
-                "page",
-                "text",
-                "dialect",
-                "parquet",
-                "parquet_writing",
-                "netcdf",
-                "demo",
-                "cluster",
-                "clusters",
-                "cli",
-            )
-        ):
+        if module.name.rpartition(".")[2] not in _OPTIONAL:
             importlib.import_module(module.name)
     return package
 

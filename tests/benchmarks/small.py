@@ -82,7 +82,10 @@ def startup(bench):
         _command("-m", "streampca", "--help"),
         _command("-m", "streampca", "run", job, "--overwrite"),
     )
-    libraries = "dask.array, xarray, zarr, scipy.linalg, scipy.sparse, scipy.fft, scipy.ndimage, pyarrow.csv, pyarrow.parquet, duckdb, pydantic, typer, ruamel.yaml"
+    libraries = (
+        "dask.array, xarray, zarr, scipy.linalg, scipy.sparse, scipy.fft, scipy.ndimage, "
+        "pyarrow.csv, pyarrow.parquet, duckdb, pydantic, typer, ruamel.yaml"
+    )
     imports = _command("-c", f"import {libraries}")
     row(
         f"--help {helped:.2f} s",

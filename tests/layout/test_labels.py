@@ -176,7 +176,7 @@ def test_coslat_equals_eofs(solver):
     peer = Eof(data.values, weights=weights)
     close(model.explained_variance, peer.eigenvalues(3))
     close(abs(model.components), abs(peer.eofs(neofs=3)), 1e-6)
-    close(abs(model.patterns), abs(peer.eofsAsCovariance(3, weighted=False)), 1e-5)
+    close(abs(model.patterns), abs(peer.eofsAsCovariance(3)), 1e-5)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)

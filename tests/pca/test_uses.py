@@ -139,7 +139,7 @@ def test_augment_follows_the_formula_under_any_chunks():
     shifts = 255 * (draws * model.explained_variance.values / 255**2) @ model.components.values
     assert result.dtype == np.uint8
     assert np.abs(result - np.clip(images + shifts[:, None, None], 0, 255)).max() <= 0.501
-    assert np.array_equal(
+    np.testing.assert_array_equal(
         model.augment(da.from_array(images, (7, 4, 2, 1)), 2, per=0, seed=3), result
     )
     unit = spca.fit(images / 255).augment(images / 255, 2, per=None, seed=3)

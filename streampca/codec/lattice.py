@@ -1,0 +1,141 @@
+"""The values that a tile can come back as: a centre plus whole steps of twice the bound."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.ndimage
+
+from streampca.codec.prediction import Prediction
+from streampca.kernels.buffers import Array, cached_rows, runs
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A tile's shape along its samples and its features. The longer side makes the rows."""
+
+    samples: tuple[int, ...]
+    features: tuple[int, ...]
+
+    @property
+    def matrix(self) -> tuple[int, int]:
+        return math.prod(self.samples), math.prod(self.features)
+
+    @property
+    def turned(self) -> bool:
+        return self.matrix[0] < self.matrix[1]
+
+    @property
+    def sides(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return (self.features, self.samples) if self.turned else (self.samples, self.features)
+
+    def upright(self, matrix: Array) -> Array:
+        return matrix.T if self.turned else matrix
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """How a prediction and a residual, both in steps, make a value."""
+
+    whole: bool
+    centre: Array
+    step: Array
+    """Like `centre`: one number, or one per feature, upright."""
+    dtype: np.dtype[Any]
+
+    def part(self, rows: slice) -> tuple[Array, Array]:
+        return tuple(x[rows] if len(x) > 1 else x for x in (self.centre, self.step))  # type: ignore[return-value]
+
+    def base(self, found: Prediction, rows: slice) -> Array:
+        centre, step = self.part(rows)
+        base = np.multiply(found.product(rows), step, dtype=np.float64)
+        base += found.short[0] * step + centre
+        return np.rint(base, out=base) if self.whole else base
+
+    def values(self, base: Array, residual: Array, rows: slice, out: Array) -> None:
+        base += residual * self.part(rows)[1]
+        if self.dtype.kind != "f":
+            low, high = (
+                (0, 1)
+                if self.dtype.kind == "b"
+                else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+            )
+            np.clip(base, max(low, -(2**53)), min(high, 2**53), out=base)
+        np.copyto(out, base, casting="unsafe")
+
+
+def lattice_for(values: Array, bound: Array, shape: Shape) -> tuple[Lattice, Array | None] | None:
+    """The lattice, and where values are too odd for it. None if too many are."""
+    axis, floats = (0 if bound.size > 1 else None), values.dtype.kind == "f"
+    some = values[:: max(len(values) // 64, 1)]
+    whole = not floats or bool(
+        (np.rint(some) == some)[~np.isnan(some)].all()
+        and (np.rint(values) == values)[~np.isnan(values)].all()
+    )
+    eps = float(np.finfo(values.dtype).eps) if floats else 2.0**-52
+    step = 2 * np.floor(bound) + 1 if whole else 2 * bound
+    if whole and floats and (step < 2 * bound).all():
+        whole, step = False, 2 * bound
+    # A median that is one of the values, whatever spikes or gaps the sample holds.
+    some = some[:, :: max(some.size // 1024, 1)].reshape(-1, 1) if axis is None else some
+    ordered = np.sort(np.where(np.isfinite(some), some, np.nan).astype(np.float64), axis=0)
+    middle = np.count_nonzero(ordered == ordered, axis=0) // 2
+    centre = np.nan_to_num(np.take_along_axis(ordered, middle[None], axis=0)[0])
+    # Beyond `limit` the dtype is too coarse to land within the bound.
+    limit = np.minimum(1 / eps if whole else bound / max(eps, 2.0**-49), 1e300)
+    low, high = (
+        np.maximum(-limit, centre - step * 2.0**30),
+        np.minimum(limit, centre + step * 2.0**30),
+    )
+    least, most, odd = (
+        values.min(axis).astype(np.float64),
+        values.max(axis).astype(np.float64),
+        None,
+    )
+    if not ((least >= low) & (most <= high)).all():
+        odd = ~((values >= low) & (values <= high))
+        if np.count_nonzero(odd & (values == values)) > values.size * (
+            0.02 if axis is None else 0.3
+        ):
+            return None
+        usual = np.where(odd, centre, values)
+        least, most = usual.min(axis), usual.max(axis)
+    if not whole:  # Leave room for the last rounding, to the dtype.
+        tiny = float(np.finfo(values.dtype).smallest_subnormal)
+        step = step - (np.maximum(-least, most) + bound) * max(eps, 2.0**-49) - tiny
+    step = np.where(step > 0, np.minimum(step, 1e300), 1.0)
+    centre, step = (shape.upright(x.reshape(1, -1)) for x in np.broadcast_arrays(centre, step))
+    return Lattice(whole, centre, step, values.dtype), odd
+
+
+def in_steps(
+    values: Array, odd: Array | None, lattice: Lattice, long: tuple[int, ...]
+) -> tuple[Array, Array, float]:
+    """The upright tile in steps, without its column means and with odd values smoothed over."""
+    some = slice(None, None, max(len(values) // 256, 1))
+    centre, step = lattice.part(some)
+    sample = (values[some] - centre) / step
+    sample = sample if odd is None else np.where(odd[some], 0, sample)
+    mean = sample.mean(axis=0)
+    size = float(np.abs(sample - mean).max())
+    centred: Array = np.empty(values.shape, np.float32 if size < 2**9 else np.float64)
+    for rows in runs(len(values), cached_rows(values.shape[1])):
+        centre, step = lattice.part(rows)
+        piece = values[rows] - (centre + mean * step)
+        np.multiply(piece, 1 / step, out=centred[rows], casting="unsafe")
+    if odd is not None:
+        centred[odd] = 0
+        known = np.maximum(np.count_nonzero(~odd, axis=1), 1)
+        if values.shape[1] > 1 and len(lattice.centre) == 1 and lattice.centre.size == 1:
+            np.copyto(centred, (centred.sum(axis=1) / known)[:, None], casting="unsafe", where=odd)
+        if (blank := odd.all(axis=1)).any() and not blank.all():
+            nearest = scipy.ndimage.distance_transform_edt(
+                blank.reshape(long), return_distances=False, return_indices=True
+            )
+            centred[blank] = centred[np.ravel_multi_index(nearest, long).ravel()[blank]]
+    rest = np.dot(np.full(len(values), 1 / len(values), centred.dtype), centred)
+    centred -= rest
+    return centred, mean + rest, float(max(centred.max(), -centred.min()))

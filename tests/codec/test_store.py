@@ -1,0 +1,106 @@
+"""Reading stores: slices, damage, the released fixtures, and the decoder in the docs."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import streampca as spca
+from streampca.codec import bounded
+from tests.support import ROOT, B, Opens, close, cube, field, is_b, low_rank
+
+pytestmark = pytest.mark.usefixtures("here")
+STORES = ROOT / "tests/stores/format-1"
+KINDS = [{"max_error": 0.05}, {"n_components": 3}]
+
+
+def test_a_slice_reads_only_its_tiles(here, monkeypatch):
+    monkeypatch.setattr(bounded, "TILE_VALUES", 10_000)
+    values = low_rank(20_000, 10)
+    spca.compress(values, "small.zarr", max_error=0.1)
+    assert len(list(Path("small.zarr/data_codes/c").iterdir())) > 10
+    for opener in (
+        spca.open,
+        xr.open_dataarray,
+        lambda p: xr.open_dataset(p, engine="streampca").data,
+    ):
+        with Opens(here / "small.zarr/data_codes/c") as reads:
+            data = opener("small.zarr")
+            assert not reads
+            assert np.abs(data[15_100:15_110, 3].values - values[15_100:15_110, 3]).max() <= 0.1
+        assert sum(reads.values()) == 1
+
+
+@pytest.mark.parametrize("options", KINDS)
+def test_a_store_is_input_to_everything_else(options):
+    spca.compress(cube(), "small.zarr", feature_dims="band", **options)
+    expected = spca.fit(cube(), 3, feature_dims="band").explained_variance
+    close(spca.fit("small.zarr", 3, feature_dims="band").explained_variance, expected, 1e-3)
+    spca.run({"input": "small.zarr", "outputs": {"data": "plain.nc"}})
+    xr.testing.assert_identical(spca.open("plain.nc").compute(), spca.open("small.zarr").compute())
+
+
+def test_xarray_gives_other_stores_to_zarr():
+    spca.write(cube(), "plain.zarr")
+    assert not xr.backends.list_engines()["streampca"].guess_can_open("plain.zarr")
+
+
+@pytest.mark.parametrize("options", KINDS)
+@pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
+def test_damage_to_any_file_is_an_error_or_harmless(options, damage):
+    spca.compress(field(), "small.zarr", sample_dims="time", **options)
+    whole, rng = spca.open("small.zarr").compute(), np.random.default_rng(0)
+    for file in [path for path in sorted(Path("small.zarr").rglob("*")) if path.is_file()]:
+        content = bytearray(original := file.read_bytes())
+        content[rng.integers(len(content))] ^= 1
+        file.write_bytes(content if damage == "flip" else original[: len(original) // 2])
+        if damage == "delete":
+            file.unlink()
+        with pytest.raises(spca.StreamPCAError, match="small.zarr"):
+            xr.testing.assert_identical(spca.open("small.zarr").compute(), whole)
+            assert damage == "flip" and file.name == "zarr.json"
+            raise spca.StreamPCAError("small.zarr had only its white space changed")
+        file.write_bytes(original)
+
+
+@pytest.mark.parametrize("name", ["bounded", "scores", "model", "moments"])
+def test_a_newer_format_is_refused(name):
+    file = Path(shutil.copytree(STORES / f"{name}.zarr", "new.zarr"), "zarr.json")
+    metadata = json.loads(file.read_text())
+    metadata["attributes"]["streampca"]["format"] += 1
+    file.write_text(json.dumps(metadata))
+    with pytest.raises(spca.StreamPCAError, match="Upgrade streampca"):
+        (spca.load if name.startswith("mo") else spca.open)("new.zarr").compute()
+
+
+def test_released_stores_open_whole():
+    """These files never change: later releases must read them as they are."""
+    is_b(spca.load(STORES / "model.zarr"))
+    is_b(spca.fit(spca.load(STORES / "moments.zarr")))
+    close(spca.open(STORES / "scores.zarr"), [B[0], B[1], [0, 0], [0, 0]])
+    with np.load(STORES / "bounded.npz") as expected:
+        data = spca.open(STORES / "bounded.zarr")
+        assert sorted(expected) == sorted(data.data_vars)
+        for name, values in expected.items():
+            assert data[name].values.tobytes() == values.tobytes()
+
+
+def test_the_decoder_in_the_docs_gives_the_same_bits():
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/format.md").read_text(), re.DOTALL)
+    exec(code[0], decoder := {})
+    assert "streampca" not in re.findall(r"import (\w+)", code[0])
+    table = xr.DataArray(
+        low_rank(3000, 4) * [1, 10, 100, 1e3], {"feature": list("abcd")}, ("s", "feature")
+    )
+    spca.compress(table, "table.zarr", max_error="0.1%")
+    spca.compress(field().T, "field.zarr", max_error=0.01, sample_dims="time")
+    for path in "table.zarr", "field.zarr", STORES / "bounded.zarr":
+        expected = xr.open_dataset(path, engine="streampca")
+        found = decoder["decode"](Path(path).absolute())
+        assert list(found) == list(expected.data_vars)
+        for name, values in found.items():
+            assert values.tobytes() == expected[name].values.tobytes()
