@@ -71,7 +71,8 @@ def _tiles(variable: Variable, rows: Grid, features: Grid, room: int) -> Tiles:
 @dataclass(frozen=True)
 class _Encoder:
     tiles: Tiles
-    codes: ChunkedArray
+    arrays: list[ChunkedArray]
+    """The codes and, for a large variable, the bytes: a row and a chunk for each tile."""
     request: Request
     """Its arrays still have the shape of the features."""
 
@@ -82,13 +83,24 @@ class _Encoder:
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
         if asked.bound.size > 1:
             asked = replace(asked, bound=asked.bound[features].ravel())
-        if asked.vectors is not None:
-            asked = replace(
-                asked, vectors=asked.vectors[:, *features].reshape(len(asked.vectors), -1)
-            )
-        codes, figures = tile.encode(values, self.tiles.sides(box), asked)
-        self.codes.store(number, (slice(number, number + 1), slice(0, len(codes))), codes[None])
+        if (vectors := asked.vectors) is not None:
+            asked = replace(asked, vectors=vectors[:, *features].reshape(len(vectors), -1))
+        codes, packed, figures = tile.encode(values, self.tiles.sides(box), asked)
+        for array, row in zip(self.arrays, (codes, packed), strict=False):
+            array.store(number, (slice(number, number + 1), slice(0, array.cell[1])), row[None])
         return figures
+
+
+def _arrays(location: Location, tiles: Tiles, request: Request) -> list[ChunkedArray]:
+    # Small pages follow a changing stream closely; large ones cost less on a steady one.
+    pages = (2**12, 2**15) if request.thorough else (2**15,)
+    pcodec = {"mode_spec": "classic", "delta_spec": "none"}
+    count, width = len(tiles.grid), request.capacity
+    codes = ChunkedArray(location, (count, width), (1, width), np.dtype("i4"), pcodec, pages)
+    if request.thorough:
+        return [codes]
+    location, width = location.parent / f"{location.name}_bytes", tiles.grid.size
+    return [codes, ChunkedArray(location, (count, width), (1, width), np.dtype("i1"), "zstd")]
 
 
 def output(
@@ -102,61 +114,46 @@ def output(
 ) -> Output:
     """`vectors` (k, m), if given, are the directions to use. Otherwise each tile finds its own."""
     space, dataset = arranged.space, arranged.dataset
-    rest = dataset.drop_vars([part.name for part in space.parts])
-    group = Group.of(rest, location, small=True)
+    group = Group.of(dataset.drop_vars([part.name for part in space.parts]), location, small=True)
     room = budget(memory, local=matrix.in_memory).working // 16
     described: dict[str, Any] = {}
-    sinks, creators = [], []
+    sinks, arrays = [], list[tuple[ChunkedArray, Any]]()
     for v, (part, variable) in enumerate(zip(space.parts, matrix.variables, strict=True)):
         dtype = variable.values.dtype.newbyteorder("=")
         tiles = _tiles(variable, matrix.rows, matrix.feature_grids[v], room)
         thorough = math.prod(tiles.shape) < THOROUGH_BELOW
-        asked = count is not None or vectors is not None
-        capacity = tile.capacity(tiles.grid.size, dtype, 1.1 if thorough or asked else 0)
-        name = stored_name(f"{part.name}_codes", [*group.listing["arrays"], *described])
-        # Small pages follow a short stream closely; large ones cost less on a long one.
-        settings = {
-            "mode_spec": "classic",
-            "delta_spec": "none",
-            "equal_pages_up_to": 4096 if thorough else 2**15,
-        }
-        codes = ChunkedArray(
-            location / name, (len(tiles.grid), capacity), (1, capacity), np.dtype("i4"), settings
-        )
+        roomy = thorough or count is not None or vectors is not None
+        capacity = tile.capacity(tiles.grid.size, dtype, 1.1 if roomy else 0)
         directions = None if vectors is None else space.pieces(vectors)[v]
-        encoder = _Encoder(tiles, codes, Request(bounds[v], capacity, count, directions, thorough))
-        blocks = matrix.lazy_variables[v]
-        if not is_dask(variable.values) and (matrix.geometry.density < 1 or matrix.in_memory):
-            blocks = lazy(variable.values, tiles.grid)
-        if math.prod(tiles.shape):
-            sinks.append(
-                Sink(
-                    [blocks.rechunk(tiles.grid.chunks, method="tasks")],
-                    encoder.store,
-                    28 / dtype.itemsize,
-                )
-            )
-        creators.append((codes, (f"{name}_tile", f"{name}_place"), part.attrs))
-        widest = {"max_error": float(bounds[v].max()), "per_column": bounds[v].size > 1}
+        request = Request(bounds[v], capacity, count, directions, thorough)
+        name = stored_name(f"{part.name}_codes", [*group.listing["arrays"], *described])
+        encoder = _Encoder(tiles, _arrays(location / name, tiles, request), request)
+        arrays += zip(encoder.arrays, (part.attrs, {}), strict=False)
         described[name] = {
             "name": part.name,
             "dims": part.dims,
             "dtype": dtype.name,
             **asdict(tiles),
-            **widest,
+            "arrays": [array.location.name for array in encoder.arrays],
+            "max_error": float(bounds[v].max()),
+            "per_column": bounds[v].size > 1,
         }
+        blocks = matrix.lazy_variables[v]
+        if not is_dask(variable.values) and (matrix.geometry.density < 1 or matrix.in_memory):
+            blocks = lazy(variable.values, tiles.grid)
+        if math.prod(tiles.shape):
+            blocks = blocks.rechunk(tiles.grid.chunks, method="tasks")
+            sinks.append(Sink([blocks], encoder.store, 28 / dtype.itemsize))
 
     def create() -> None:
         group.create()
-        for codes, dims, attrs in creators:
-            codes.create(dims, attrs)
+        for array, attrs in arrays:
+            array.create([f"{array.location.name}_{dim}" for dim in ("tile", "place")], attrs)
 
     def finish(figures: list[Figures], made: dict[str, Any]) -> Compression:
         result = measured(location, sum(dataset[part.name].nbytes for part in space.parts), figures)
-        group.seal(
-            {**made, "kind": "bounded", "variables": described, "measured": asdict(result)},
-            list(described),
-        )
+        mark = {**made, "kind": "bounded", "variables": described, "measured": asdict(result)}
+        group.seal(mark, [array.location.name for array, _ in arrays])
         return result
 
     return Output(create, [*sinks, *group.sinks], finish)
@@ -166,7 +163,7 @@ def output(
 class Decoded:
     """A variable of a bounded store. A read decodes only the tiles that it touches."""
 
-    codes: ZarrArray
+    arrays: list[ZarrArray]
     tiles: Tiles
     dtype: np.dtype[Any]
     paths: tuple[str, ...]
@@ -179,7 +176,8 @@ class Decoded:
     def _tile(self, number: int) -> Array:
         sides = self.tiles.sides(self.tiles.grid.box(number))
         with reading(self.paths[0]):
-            values = tile.decode(next(self.codes.chunks_at([(number, 0)]))[0], sides, self.dtype)
+            rows = [next(array.chunks_at([(number, 0)]))[0] for array in self.arrays]
+            values = tile.decode(rows[0], rows[-1], sides, self.dtype)
         order = np.argsort(self.tiles.sample_axes + self.tiles.feature_axes)
         return values.reshape(sides.samples + sides.features).transpose(order)
 
@@ -193,11 +191,10 @@ class Decoded:
 
 def contents(location: Location, mark: dict[str, Any]) -> Contents:
     rest, variables = read_group(location, mark), {}
-    for stored, codes in open_fields(location, mark["variables"])[0].items():
-        about = mark["variables"][stored]
-        tiles = Tiles(
-            *(tuple(about[key]) for key in ("shape", "tile", "sample_axes", "feature_axes"))
-        )
-        source = Decoded(codes.values, tiles, np.dtype(about["dtype"]), (str(location),))
-        variables[about["name"]] = Field(tuple(about["dims"]), source, codes.attrs)
+    for about in mark["variables"].values():
+        fields = list(open_fields(location, about["arrays"])[0].values())
+        keys = ("shape", "tile", "sample_axes", "feature_axes")
+        tiles, dtype = Tiles(*(tuple(about[key]) for key in keys)), np.dtype(about["dtype"])
+        source = Decoded([each.values for each in fields], tiles, dtype, (str(location),))
+        variables[about["name"]] = Field(tuple(about["dims"]), source, fields[0].attrs)
     return replace(rest, variables={**variables, **rest.variables})

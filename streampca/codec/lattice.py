@@ -10,7 +10,7 @@ import numpy as np
 import scipy.ndimage
 
 from streampca.codec.prediction import Prediction
-from streampca.kernels.buffers import Array, cached_rows, runs
+from streampca.kernels.buffers import Array, cached_rows, result_dtype, runs
 
 
 @dataclass(frozen=True)
@@ -43,26 +43,27 @@ class Lattice:
     whole: bool
     centre: Array
     step: Array
-    """Like `centre`: one number, or one per feature, upright."""
+    """Like `centre`: one number, or one per feature, upright. Its dtype is that of all sums."""
     dtype: np.dtype[Any]
 
     def part(self, rows: slice) -> tuple[Array, Array]:
-        return tuple(x[rows] if len(x) > 1 else x for x in (self.centre, self.step))  # type: ignore[return-value]
+        if len(self.step) == 1:
+            return self.centre, self.step
+        return self.centre[rows], self.step[rows]
 
     def base(self, found: Prediction, rows: slice) -> Array:
         centre, step = self.part(rows)
-        base = np.multiply(found.product(rows), step, dtype=np.float64)
-        base += found.short[0] * step + centre
+        base = found.product(rows).astype(step.dtype, copy=False)
+        base *= step
+        base += (found.short[0] * step + centre).astype(step.dtype)
         return np.rint(base, out=base) if self.whole else base
 
     def values(self, base: Array, residual: Array, rows: slice, out: Array) -> None:
-        base += residual * self.part(rows)[1]
+        step = self.part(rows)[1]
+        base += np.multiply(residual, step, dtype=step.dtype, casting="unsafe")
         if self.dtype.kind != "f":
-            low, high = (
-                (0, 1)
-                if self.dtype.kind == "b"
-                else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
-            )
+            held = np.iinfo(self.dtype) if self.dtype.kind != "b" else None
+            low, high = (held.min, held.max) if held else (0, 1)
             np.clip(base, max(low, -(2**53)), min(high, 2**53), out=base)
         np.copyto(out, base, casting="unsafe")
 
@@ -103,12 +104,16 @@ def lattice_for(values: Array, bound: Array, shape: Shape) -> tuple[Lattice, Arr
             return None
         usual = np.where(odd, centre, values)
         least, most = usual.min(axis), usual.max(axis)
-    if not whole:  # Leave room for the last rounding, to the dtype.
+    size = np.maximum(-least, most) + bound
+    # float32 is twice as fast, and serves where its rounding is a small part of the bound.
+    fine = size < 2**20 if whole else (size < 2**13 * bound) & (bound > 1e-20) & (size < 1e20)
+    single = result_dtype(values.dtype) == np.float32 and fine.all()
+    if not whole:  # Leave room for the last roundings.
         tiny = float(np.finfo(values.dtype).smallest_subnormal)
-        step = step - (np.maximum(-least, most) + bound) * max(eps, 2.0**-49) - tiny
+        step = step - size * max(eps, 2.0**-21 if single else 2.0**-49) - tiny
     step = np.where(step > 0, np.minimum(step, 1e300), 1.0)
     centre, step = (shape.upright(x.reshape(1, -1)) for x in np.broadcast_arrays(centre, step))
-    return Lattice(whole, centre, step, values.dtype), odd
+    return Lattice(whole, centre, step.astype("f4" if single else "f8"), values.dtype), odd
 
 
 def in_steps(
@@ -124,7 +129,7 @@ def in_steps(
     centred: Array = np.empty(values.shape, np.float32 if size < 2**9 else np.float64)
     for rows in runs(len(values), cached_rows(values.shape[1])):
         centre, step = lattice.part(rows)
-        piece = values[rows] - (centre + mean * step)
+        piece = values[rows] - (centre + mean * step).astype(step.dtype)
         np.multiply(piece, 1 / step, out=centred[rows], casting="unsafe")
     if odd is not None:
         centred[odd] = 0

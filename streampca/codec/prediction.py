@@ -160,7 +160,8 @@ def fit(
     length, width = centred.shape
     fixed = isinstance(count, int | float) or basis is not None
     if basis is None:
-        basis = _own_basis(centred, count) if count != 0 else np.zeros((0, width))
+        some = centred if thorough else centred[:: max(length // (16 * width), 1)].copy()
+        basis = _own_basis(some, count) if count != 0 else np.zeros((0, width))
     scores = np.dot(basis.astype(centred.dtype), centred.T)
     singular = np.sqrt(np.einsum("ij,ij->i", scores, scores, dtype=np.float64))
     sizes = np.concatenate([[np.sqrt(length)], singular / 1.25])
@@ -183,6 +184,7 @@ def fit(
             centred[picks[: max((2**18 if thorough else 2**14) // width, 32)]],
             basis.astype(centred.dtype),
             (long_maps[:, picks[: 2**13 if thorough else 2**9]], short_maps[1:].reshape(-1, width)),
+            (bool(long_axes), bool(short_axes)),
             length,
             0.95 * request.capacity,
             fixed,

@@ -21,14 +21,21 @@ def quantised(coefficients: Array, step: float) -> Array:
     return np.trunc(coefficients / step + np.copysign(DEAD_ZONE, coefficients))
 
 
-def _map_bits(values: Array) -> Array:
-    """Mean bits per value along the last axis: which are not 0, their signs and their sizes."""
+def _map_bits(values: Array, sorted_by_context: bool) -> Array:
+    """Mean bits per value along the last axis."""
     size = np.abs(values)
+    mean = np.maximum(size.mean(axis=-1), 1e-6)
+    ratio = mean / (1 + np.hypot(1, mean))  # Of the two-sided geometric law with that mean size.
+    alike = np.log2((1 + ratio) / (1 - ratio)) - mean * np.log2(ratio)
+    if not sorted_by_context:
+        return alike
+    # Which are not 0, of which sorting saves about a quarter; their signs; their sizes.
+    # The 0.6 beside each sign is what the coder loses against knowing each value's scale.
     share = np.clip(np.count_nonzero(size, axis=-1) / size.shape[-1], 1e-9, 1 - 1e-9)
     places = -share * np.log2(share) - (1 - share) * np.log2(1 - share)
     size = np.maximum(size, 1)
-    # Sorting by context saves about a quarter of what it takes to say which are not 0.
-    return 0.75 * places + share + (np.log2(size) + 2 - 2 / size).mean(axis=-1)
+    sizes = (np.log2(size) + 2 - 2 / size).mean(axis=-1)
+    return np.minimum(alike, 0.75 * places + 1.6 * share + sizes)
 
 
 @cache
@@ -69,6 +76,7 @@ def choose(
     rows: Array,
     basis: Array,
     maps: tuple[Array, Array],
+    smooth: tuple[bool, bool],
     length: int,
     room: float,
     fixed: bool,
@@ -77,7 +85,8 @@ def choose(
     """The count and step with the fewest bits, among those that take at most `room` integers.
 
     `rows` samples the centred tile, of `length` rows in all. `maps` are a sample of the
-    transformed scores, and the transformed basis times its scales.
+    transformed scores, and the transformed basis times its scales; `smooth` says which of the
+    two went through the wavelet.
     """
     most, width = basis.shape
     # Where the noise spans many steps, maps need be no finer than the noise.
@@ -87,7 +96,7 @@ def choose(
     totals = []
     for step in steps:
         long, short = (quantised(each, step) for each in maps)
-        bits = length * _map_bits(long) + width * _map_bits(short) + 16
+        bits = length * _map_bits(long, smooth[0]) + width * _map_bits(short, smooth[1]) + 16
         squares = ((long * step - maps[0]) ** 2).mean(axis=1) + step**2 / 12 * width / length
         integers = length * _integers((long != 0).mean(axis=1)) + width
         totals.append(

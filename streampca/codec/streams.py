@@ -14,6 +14,7 @@ from streampca.kernels.buffers import Array
 
 CLASSES = 32
 SPARSE_BELOW = 0.06
+NO_BYTES = np.zeros(0, np.int8)
 
 
 def joined(sections: list[Array]) -> Array:
@@ -36,18 +37,55 @@ def thinned(values: Array) -> list[Array]:
     whole = len(values) // 256 * 256
     if np.count_nonzero(values[-4096:]) > 4096 * 2 * SPARSE_BELOW:
         return [values, values[:0], values[:0]]
-    shares = np.count_nonzero(values[:whole].reshape(-1, 256), axis=1) / 256
+    held = values != 0
+    shares = np.bitwise_count(held[:whole].view(np.uint64)).reshape(-1, 32).sum(axis=1) / 256
     cut = 256 * int(np.concatenate([[0], np.cumsum(shares - SPARSE_BELOW)]).argmax())
-    positions = np.flatnonzero(values[cut:])
+    positions = np.flatnonzero(held[cut:])
     return [values[:cut], distances(positions), values[cut:][positions]]
 
 
 def filled(length: int, start: Array, steps: Array, later: Array) -> Array:
     if len(start) == length:
         return start
-    values = np.zeros(length, np.int32)
-    values[: len(start)] = start
+    values = np.empty(length, np.int32)  # Unlike `zeros`, this gets huge pages.
+    values[: len(start)], values[len(start) :] = start, 0
     values[len(start) + np.cumsum(steps)] = later
+    return values
+
+
+def narrowed(values: Array) -> tuple[Array, Array, Array]:
+    """The width and count, the values that stay integers, and the rest packed into bytes.
+
+    zstd codes bytes ten times as fast as pcodec codes integers, and as well if each holds about
+    four bits or more. The lowest number of a width marks a value that does not fit it.
+    """
+    size = np.abs(values[:: len(values) // 4096 + 1])
+    fitting = [b for b in (2, 4, 8) if len(size) and (size >= 2 ** (b - 1)).mean() < 0.07]
+    if not fitting or len(values) < 2**16 or np.count_nonzero(size) < 0.2 * len(size):
+        return np.zeros(2, int), values, NO_BYTES
+    bits, mark = fitting[0], -(2 ** (fitting[0] - 1))
+    planes = np.zeros((8 // bits, -(-len(values) * bits // 8)), np.int8)
+    planes.ravel()[: len(values)] = values
+    wide = np.flatnonzero((values <= mark) | (values >= -mark))
+    planes.ravel()[wide] = mark
+    packed = planes[-1]
+    for plane in planes[-2::-1]:
+        packed = packed * np.int8(2**bits) | plane & np.int8(2**bits - 1)
+    return np.array([bits, len(values)]), values[wide], packed
+
+
+def widened(head: Array, wide: Array, packed: Array) -> Array:
+    bits, count = head.tolist()
+    if not bits:
+        return wide
+    packed = packed[: -(-count * bits // 8)]
+    planes = np.empty((8 // bits, len(packed)), np.int8)
+    for plane, shift in zip(planes, range(8 - bits, -1, -bits), strict=True):
+        np.right_shift(np.multiply(packed, np.int8(2**shift), out=plane), 8 - bits, out=plane)
+    narrow = planes.ravel()[:count]
+    values = narrow if np.abs(wide).max(initial=0) < 128 else narrow.astype(np.int32)
+    if len(wide):
+        values[np.flatnonzero(narrow == -(2 ** (bits - 1)))] = wide
     return values
 
 

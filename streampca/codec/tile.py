@@ -16,6 +16,7 @@ from streampca.kernels.buffers import Array, cached_rows, runs
 
 EXACT, REAL, WHOLE = 0, 1, 2
 """Bit patterns; floats within a bound; whole numbers, within a bound or exact."""
+Encoded = tuple[Array, Array, dict[str, float]]
 _MOST_STEPS = 2.0**22
 """The farthest from the centre, in steps, that components are used."""
 
@@ -52,28 +53,28 @@ def _exact(values: Array) -> Array:
     )
 
 
-def encode(values: Array, shape: Shape, request: Request) -> tuple[Array, dict[str, float]]:
-    """The codes of a tile (samples, features), and the errors measured on decoding it."""
+def encode(values: Array, shape: Shape, request: Request) -> Encoded:
+    """A tile (samples, features) as codes and bytes, and the errors measured on decoding it."""
     figures = {"max_error": 0.0, "squares": 0.0, "max_components": 0.0, "values": values.size}
     with np.errstate(all="ignore"):
         found = lattice_for(values, request.bound, shape)
         if found is None or found[1] is not None:
             figures["values"] = int(np.count_nonzero(np.isfinite(values)))
         if found is None:
-            return _exact(values), figures
+            return _exact(values), streams.NO_BYTES, figures
         for attempt in (request, replace(request, count=0, vectors=None)):
             try:
-                codes, measured = _encode(values, shape, attempt, *found)
+                codes, packed, measured = _encode(values, shape, attempt, *found)
             except OverflowError:
                 continue
             if len(codes) <= request.capacity:
-                return codes, figures | measured
-    return _exact(values), figures
+                return codes, packed, figures | measured
+    return _exact(values), streams.NO_BYTES, figures
 
 
 def _encode(
     values: Array, shape: Shape, request: Request, lattice: Lattice, odd: Array | None
-) -> tuple[Array, dict[str, float]]:
+) -> Encoded:
     upright, (long, short) = shape.upright(values), shape.sides
     odd = None if odd is None else shape.upright(odd)
     centred, mean, size = in_steps(upright, odd, lattice, long)
@@ -87,10 +88,13 @@ def _encode(
     del centred
 
     bound = shape.upright(request.bound.reshape(1, -1))
+    if not lattice.whole:  # The errors are themselves rounded.
+        bound = bound * (1 - 2 * float(np.finfo(lattice.step.dtype).eps))
     residual, wrong = np.empty(upright.shape, np.int32), []
     worst = squares = 0.0
     for rows in runs(len(upright), cached_rows(2 * upright.shape[1])):
-        original, base = upright[rows].astype(np.float64, order="C"), lattice.base(found, rows)
+        base = lattice.base(found, rows)
+        original = upright[rows].astype(base.dtype, order="C", copy=False)
         steps = original - base
         steps *= 1 / lattice.part(rows)[1]
         np.rint(steps, out=steps)
@@ -98,9 +102,9 @@ def _encode(
             steps[odd[rows]] = 0
         residual[rows] = steps
         lattice.values(base, residual[rows], rows, back := np.empty(base.shape, values.dtype))
-        error = np.abs(np.subtract(original, back, out=original), out=original)
+        error = np.abs(np.subtract(original, back, out=steps), out=steps)
         allowed = bound[rows] if len(bound) > 1 else bound
-        if odd is not None or bound.size > 1 or not (most := error.max()) <= bound.item():
+        if odd is not None or bound.size > 1 or not (most := float(error.max())) <= bound.item():
             bad = ~(error <= allowed) if odd is None else ~(error <= allowed) | odd[rows]
             error[bad], most = 0, np.max(error, where=~bad, initial=0)
             wrong.append(
@@ -117,34 +121,37 @@ def _encode(
     absent = None if odd is None or not np.isnan(values).any() else np.isnan(values)
     levels = levels_of(residual, 1), levels_of(residual, 0)
     order = order_of(*levels, None if absent is None else shape.upright(absent), residual.shape)
+    start, *later = streams.thinned(residual.ravel()[order])
+    head, packed = np.zeros(2, int), streams.NO_BYTES
+    if not request.thorough:
+        head, start, packed = streams.narrowed(start)
     sections = [
-        np.array([WHOLE if lattice.whole else REAL]),
+        np.array([WHOLE if lattice.whole else REAL, lattice.step.itemsize]),
         _words(np.concatenate([lattice.centre.ravel(), lattice.step.ravel()])),
         streams.distances(places),
         _words(upright[np.unravel_index(places, upright.shape)]),
         toggles_of(absent),
         *found.sections(),
         *levels,
-        *streams.thinned(residual.ravel()[order]),
+        head,
+        start,
+        *later,
     ]
-    return streams.joined(sections), {
-        "max_error": worst,
-        "squares": squares,
-        "max_components": len(found.long_maps),
-    }
+    figures = {"max_error": worst, "squares": squares, "max_components": len(found.long_maps)}
+    return streams.joined(sections), packed, figures
 
 
-def decode(codes: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
+def decode(codes: Array, packed: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
     """The tile (samples, features)."""
     sections: Iterator[Array] = streams.split(codes)
-    mode, *stepped = next(sections)
+    mode, option = next(sections)
     if mode == EXACT:
         bits = _from_words(next(sections), f"i{dtype.itemsize}").reshape(shape.matrix[::-1])
-        return (np.cumsum(bits, axis=1, dtype=bits.dtype) if stepped[0] else bits).view(dtype).T
+        return (np.cumsum(bits, axis=1, dtype=bits.dtype) if option else bits).view(dtype).T
     centre, step = (
         shape.upright(x[None]) for x in _from_words(next(sections), np.float64).reshape(2, -1)
     )
-    lattice = Lattice(mode == WHOLE, centre, step, dtype)
+    lattice = Lattice(mode == WHOLE, centre, step.astype(f"f{option}"), dtype)
     places, odd = np.cumsum(next(sections)), _from_words(next(sections), dtype)
     absent = mask_from(next(sections), shape.matrix)
     found = Prediction.read(sections, *shape.sides)
@@ -155,7 +162,9 @@ def decode(codes: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
         None if absent is None else shape.upright(absent),
         values.shape,
     )
-    residual = streams.filled(values.size if isinstance(order, slice) else len(order), *sections)
+    start = streams.widened(next(sections), next(sections), packed)
+    count = values.size if isinstance(order, slice) else len(order)
+    residual = streams.filled(count, start, *sections)
     if not isinstance(order, slice):
         residual, stored = np.zeros(values.size, np.int32), residual
         residual[order] = stored

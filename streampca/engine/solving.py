@@ -115,13 +115,14 @@ def _filled(matrix: Matrix, basis: Basis, whole: bool) -> Matrix:
         projection = Projection(basis, "fill", FLOAT64)
         scores = scores_of(matrix, projection, lambda bad: bad, matrix.in_memory)
         matrix = matrix.adding(scores=np.asarray(scores))
-    return replace(matrix, repair=lambda columns: partial(_repair, basis.columns(columns)))
+    shares = trust(basis)
+    return replace(matrix, repair=lambda columns: partial(_repair, basis.columns(columns), shares))
 
 
-def _repair(basis: Basis, tile: Tile) -> Tile:
+def _repair(basis: Basis, shares: Array, tile: Tile) -> Tile:
     values = dense(tile.values)
     if not (absent := np.isnan(values) & basis.present).any():
         return tile
     scores = Projection(basis, "fill", FLOAT64).tile_scores(tile)
-    estimates = basis.restore(scores * trust(basis), tile.groups, FLOAT64)
+    estimates = basis.restore(scores * shares, tile.groups, FLOAT64)
     return replace(tile, values=np.where(absent, estimates, values))

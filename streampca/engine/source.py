@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 from dask.tokenize import tokenize
 
+from streampca.engine import blas
 from streampca.engine.grid import Box, Cuts, Grid, extent
 from streampca.kernels.buffers import dense, is_sparse
 
@@ -105,6 +106,9 @@ class Reader:
     def dtype(self) -> np.dtype[Any]:
         return self.source.dtype
 
+    def _read(self, box: Box) -> Any:
+        return blas.single_threaded(self.source.read, box)  # Decompressing multiplies matrices.
+
     def __getitem__(self, key: Any) -> Any:
         """Read the box around `key`, which dask may have narrowed with the user's own slice."""
         key = key if isinstance(key, tuple) else (key,)
@@ -114,7 +118,7 @@ class Reader:
         box = tuple(
             slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1) if s else slice(0, 0) for s in spans
         )
-        values = self.source.read(box) if all(spans) else np.empty(extent(box), self.dtype)
+        values = self._read(box) if all(spans) else np.empty(extent(box), self.dtype)
         if self.keep_sparse and is_sparse(values):
             return values
         inside = (0 if isinstance(pick, int) else slice(None, None, pick.step) for pick in picks)

@@ -1,8 +1,9 @@
 """Scores of samples that may have gaps, from whole samples or from panels of their features.
 
 Under `missing="fill"` a gap takes its Gaussian conditional mean, given the covariance
-V·(Λ − σ²)·Vᵀ + σ²·I (Tipping and Bishop 1999). With D = 1 − σ²/Λ and A = V·Vᵀ over the gaps alone,
-the scores s of the filled sample solve (I − A·D)·s = s₀, where s₀ takes the gaps as the mean.
+V·S·Vᵀ + ρ·I with S = Λ − σ² (after Tipping and Bishop 1999). With D = S/(S + ρ) and A = V·Vᵀ over
+the gaps alone, the scores s of the filled sample solve (I − A·D)·s = s₀, where s₀ takes the gaps
+as the mean.
 """
 
 from __future__ import annotations
@@ -35,9 +36,15 @@ class Partial:
 
 
 def trust(basis: Basis) -> Array:
-    """D: the share of each component's variance that is signal."""
+    """D: the share of each component that an estimate of a gap keeps.
+
+    What the components leave is seldom white, and its stronger directions would leak into the
+    estimates. So ρ exceeds σ² the more directions are left, which costs little if they are white.
+    """
     level = max(basis.level, 1e-9 * basis.variance.max(initial=0))
-    return 1 - level / np.maximum(basis.variance, level)
+    signal = np.maximum(basis.variance - level, 0)
+    left = max(int(basis.present.sum()) - len(signal), 0)
+    return signal / (signal + level * max(np.sqrt(left) / 2, 1))
 
 
 def partial_scores(

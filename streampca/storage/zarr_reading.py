@@ -96,8 +96,8 @@ class ZarrArray:
         if content is None:
             return np.broadcast_to(np.array(self.array.fill_value or 0, self.dtype), self.chunks)
         for number, decoder in enumerate(decoders := self._decoders or [], 1):
-            # numpy asks for huge pages, which halves the cost of fresh memory.
-            into = number == len(decoders) and isinstance(decoder, numcodecs.Zstd | numcodecs.Blosc)
+            # numpy asks for huge pages, which cuts the cost of fresh memory.
+            into = number == len(decoders) and decoder.codec_id in ("zstd", "blosc", "pcodec")
             content = decoder.decode(content, np.empty(self.chunks, self.dtype) if into else None)
         return np.frombuffer(content, self.dtype).reshape(self.chunks)
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numcodecs
 import numpy as np
@@ -35,21 +35,16 @@ class ChunkedArray:
     shape: tuple[int, ...]
     cell: tuple[int, ...]
     dtype: np.dtype[Any]
-    pcodec: dict[str, Any] | None = None
-    """Settings for pcodec, which is smaller and slower than the Blosc used without them."""
+    codec: Literal["blosc", "zstd"] | dict[str, Any] = "blosc"
+    """Or the settings of pcodec, which is smaller and slower, and is followed by zstd."""
+    pages: tuple[int, ...] = (2**18,)
+    """The page lengths that pcodec tries. Reading does not depend on them."""
 
     def create(self, dims: Any, attrs: dict[str, Any]) -> None:
-        codecs: dict[str, Any] = {"compressors": [ZstdCodec(level=3, checksum=True)]}
-        if self.pcodec is not None:
-            codecs["serializer"] = PCodec(**self.pcodec)
-            codecs["compressors"].append(Crc32cCodec())
-        elif self.dtype.kind != "O":
-            blosc = BloscCodec(
-                cname="lz4", clevel=5, shuffle="shuffle", typesize=self.dtype.itemsize
-            )
-            codecs["compressors"] = [blosc, Crc32cCodec()]
-        else:
-            codecs["compressors"].append(Crc32cCodec())
+        compressor: Any = ZstdCodec(level=1 if self.codec == "zstd" else 3)
+        if self.codec == "blosc" and self.dtype.kind != "O":
+            size = self.dtype.itemsize
+            compressor = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle", typesize=size)
         zarr.create_array(
             self.location.store(),
             shape=self.shape,
@@ -58,11 +53,12 @@ class ChunkedArray:
             fill_value=math.nan if self.dtype.kind == "f" else None,
             dimension_names=[str(dim) for dim in dims],
             attributes=jsonable(attrs),
-            **codecs,
+            serializer=PCodec(**self.codec) if isinstance(self.codec, dict) else "auto",
+            compressors=[compressor, Crc32cCodec()],
         )
 
     def store(self, _number: int, box: Box, block: Array) -> None:
-        if not block.size:
+        if 0 in self.shape:
             return
         if self.dtype.kind == "O":
             with zarr.config.set({"array.write_empty_chunks": True}):
@@ -70,15 +66,15 @@ class ChunkedArray:
             array[box] = block
             return
         if block.shape != self.cell:
-            block = np.pad(
-                block, [(0, n - have) for n, have in zip(self.cell, block.shape, strict=True)]
-            )
+            lacking = np.subtract(self.cell, block.shape)
+            block = np.pad(block, [(0, count) for count in lacking])
         content = np.ascontiguousarray(block, self.dtype).ravel()
-        if self.pcodec is None:
-            content = numcodecs.Blosc("lz4", 5, numcodecs.Blosc.SHUFFLE).encode(content)
+        if isinstance(self.codec, dict):
+            tried = (numcodecs.PCodec(**self.codec, equal_pages_up_to=n) for n in self.pages)
+            content = min((numcodecs.Zstd(3).encode(x.encode(content)) for x in tried), key=len)
         else:
-            content = numcodecs.get_codec({"id": "pcodec", **self.pcodec}).encode(content)
-            content = numcodecs.Zstd(3, checksum=True).encode(content)
+            codec = numcodecs.Blosc("lz4", 5) if self.codec == "blosc" else numcodecs.Zstd(1)
+            content = codec.encode(content)
         key = "/".join(
             ["c", *(str(span.start // n) for span, n in zip(box, self.cell, strict=True))]
         )
@@ -134,7 +130,7 @@ class Group:
             wide = dtype.kind in "iuf" and dtype.itemsize >= 4 and variable.ndim
             arrays[name] = (
                 ChunkedArray(
-                    location / stored, variable.shape, cell, dtype, {} if small and wide else None
+                    location / stored, variable.shape, cell, dtype, {} if small and wide else "blosc"
                 ),
                 variable,
             )

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streampca as spca
+from streampca.codec import bounded
 from tests.support import B, close, cube, field, low_rank, tree
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -71,6 +72,16 @@ def test_noise_costs_no_more_than_plain_quantisation(bound, shape):
     spca.compress(values, "small.zarr", max_error=bound)
     steps = np.rint(values / (2 * bound)).astype("i2" if bound < 0.1 else "i1")
     assert size("small.zarr") <= 1.05 * len(numcodecs.Zstd(9).encode(steps))
+
+
+@pytest.mark.parametrize("bound", [0.02, 0.4, 1])
+def test_large_variables_pack_their_residual_into_bytes(monkeypatch, bound):
+    monkeypatch.setattr(bounded, "THOROUGH_BELOW", 0)
+    values = low_rank(9001, 31, noise=1).astype("f4")
+    values[::977, 3] += 40
+    spca.compress(values, "small.zarr", max_error=bound)
+    within(spca.open("small.zarr").values, values, bound)
+    assert size("small.zarr/data_codes_bytes") > size("small.zarr") / 2
 
 
 def test_components_and_neighbours_make_it_smaller():
