@@ -2,6 +2,7 @@
 
 A first round zeroes the coefficients of each window that noise could have made. A second uses
 that estimate for Wiener gains. Windows that keep little, and so are flat, count the most.
+Images get a third round, in which the strong components tell the weak ones where the edges are.
 """
 
 from __future__ import annotations
@@ -23,8 +24,8 @@ def window(ndim: int) -> int:
 
 
 def reach(ndim: int) -> int:
-    """How far away a value can have an effect: two rounds, and filling in masked samples."""
-    return 3 * window(ndim)
+    """How far away a value can have an effect: the rounds, and filling in masked samples."""
+    return (4 if ndim == 2 else 3) * window(ndim)
 
 
 def _transformed(values: Array, matrix: Array, ndim: int) -> Array:
@@ -58,6 +59,29 @@ def _round(noisy: Array, guide: Array | None, ndim: int) -> Array:
     return total / np.maximum(weights, 1e-30)
 
 
+def _among_alike(noisy: Array, guide: Array) -> Array:
+    """Move `guide` towards the mean of the nearby pixels that are like it in all components.
+
+    Both are (component, …, y, x), in deviations of the noise. The constants were chosen on Indian
+    Pines with three kinds of noise.
+    """
+    radius, spread, prior, share = 5, max(len(guide) / 3, 1), 4, 0.7
+    present, noisy = ~np.isnan(noisy[0]), np.nan_to_num(noisy)
+    total, weights = noisy + prior * guide, np.full(present.shape, 1 + prior, noisy.dtype)
+    for offset in product(range(radius + 1), range(-radius, radius + 1)):
+        if offset <= (0, 0):  # Each pair once.
+            continue
+        here = (..., *(slice(max(-d, 0), -d if d > 0 else None) for d in offset))
+        there = (..., *(slice(max(d, 0), d if d < 0 else None) for d in offset))
+        step = guide[here] - guide[there]
+        weight = np.exp(np.fmax(np.einsum("k...,k...->...", step, step) / -spread, -30))
+        weight *= present[here] & present[there]
+        for one, other in (here, there), (there, here):
+            total[one] += np.multiply(noisy[other], weight, out=step)
+            weights[one] += weight
+    return guide + share * (total / weights - guide)
+
+
 def smooth(scores: Array, axes: tuple[int, ...], deviation: float) -> Array:
     """Filter `scores` along `axes`, given the deviation of their noise. NaN stays NaN."""
     ndim, size = len(axes), window(len(axes))
@@ -76,4 +100,8 @@ def smooth(scores: Array, axes: tuple[int, ...], deviation: float) -> Array:
         noisy = np.pad(noisy, padding, "symmetric")
         clean = _round(noisy, _round(noisy, None, ndim), ndim)[inner] * maps.dtype.type(deviation)
         result[..., some] = np.where(masked, np.nan, clean)
-    return np.moveaxis(result.reshape(moved.shape), range(ndim), axes)
+    result = result.reshape(moved.shape)
+    if ndim == 2:
+        noisy, guide = (np.divide(x.T, x.dtype.type(deviation), order="C") for x in (moved, result))
+        result = _among_alike(noisy, guide).T * maps.dtype.type(deviation)
+    return np.moveaxis(result, range(ndim), axes)

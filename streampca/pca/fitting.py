@@ -15,15 +15,25 @@ from streampca.engine.problem import Problem, Solution, variance
 from streampca.engine.progress import log
 from streampca.errors import DataError, OptionError
 from streampca.kernels.spectrum import check_count
+from streampca.kernels.summarise import summarise
 from streampca.kernels.sums import BadValue, empty
 from streampca.layout.alignment import Arranged
-from streampca.layout.space import Space
+from streampca.layout.space import Part, Space
 from streampca.layout.weighting import feature_weights
 from streampca.options import DenoiseOptions, FitOptions, Options, parse
 from streampca.pca.model import Model
 from streampca.pca.moments import Moments
-from streampca.pca.setup import Grouping, Setup, refuse_mixed_units, scenes_of, set_up
+from streampca.pca.setup import (
+    QUICK_VALUES,
+    Grouping,
+    Setup,
+    refuse_mixed_units,
+    resolution,
+    scenes_of,
+    set_up,
+)
 from streampca.readers.containers import wrap
+from streampca.storage.contents import UNNAMED, plain_dims
 from streampca.storage.producing import record
 
 
@@ -120,6 +130,24 @@ def _fit_moments(given: Moments, options: FitOptions) -> Model:
     )
 
 
+def _fit_plainly(data: Any, options: FitOptions) -> Model | None:
+    """A small, tall matrix without gaps, for which setting up would take as long as the fit."""
+    if type(data) is not np.ndarray or data.ndim != 2 or data.dtype.kind not in "iuf":
+        return None
+    (n, m), o = data.shape, options
+    others = (o.sample_dims, o.feature_dims, o.weights, o.sample_weights, o.memory)
+    usual = o.center is True and o.solver == "auto" and all(each is None for each in others)
+    if not (usual and 0 < m < n and data.size <= QUICK_VALUES):
+        return None
+    problem = Problem(o.n_components, scale=o.scale, resolution=resolution(data.dtype))
+    try:
+        found = covariance.from_sums(summarise(data, problem.recipe()), problem)
+    except BadValue:
+        return None
+    dims = plain_dims(2)
+    return model_of(found, Space((Part(UNNAMED, dims, dims[1:], (m,), {}),), dims[:1]), None, o, ())
+
+
 def fit(data: Any, n_components: Any = None, **options: Any) -> Model:
     """Find the principal components. Tall data is read once; `plan` tells for any other.
 
@@ -159,7 +187,7 @@ def fit(data: Any, n_components: Any = None, **options: Any) -> Model:
     checked = parse(FitOptions, {"n_components": n_components, **options})
     if isinstance(data, Moments):
         return _fit_moments(data, checked)
-    return fit_setup(set_up(scenes_of(data, checked), checked))[0]
+    return _fit_plainly(data, checked) or fit_setup(set_up(scenes_of(data, checked), checked))[0]
 
 
 def plan(data: Any, n_components: Any = None, **options: Any) -> Plan:

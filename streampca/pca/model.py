@@ -27,10 +27,7 @@ from streampca.options import (
 )
 from streampca.pca import applying, augmenting
 from streampca.pca.saving import Saved
-from streampca.pca.setup import Grouping
-
-_QUICK_VALUES = 2**18
-"""Plain arrays up to this size skip the labels and the threads."""
+from streampca.pca.setup import QUICK_VALUES, Grouping
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -174,7 +171,7 @@ class Model:
     def _takes_plainly(self, data: Any) -> bool:
         part = self.space.parts[0]
         small = (
-            type(data) is np.ndarray and 0 < data.size <= _QUICK_VALUES and data.dtype.kind in "iuf"
+            type(data) is np.ndarray and 0 < data.size <= QUICK_VALUES and data.dtype.kind in "iuf"
         )
         last = part.feature_dims == part.dims[-1:] and len(self.space.parts) == 1
         return small and last and data.shape[-1:] == part.shape and self.grouping is None

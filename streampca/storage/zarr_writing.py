@@ -130,7 +130,11 @@ class Group:
             wide = dtype.kind in "iuf" and dtype.itemsize >= 4 and variable.ndim
             arrays[name] = (
                 ChunkedArray(
-                    location / stored, variable.shape, cell, dtype, {} if small and wide else "blosc"
+                    location / stored,
+                    variable.shape,
+                    cell,
+                    dtype,
+                    {} if small and wide else "blosc",
                 ),
                 variable,
             )

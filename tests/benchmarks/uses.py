@@ -32,7 +32,7 @@ def best_mnf(noisy, clean):
 
     logging.getLogger("spectral").setLevel(logging.ERROR)
     found = spectral.mnf(spectral.calc_stats(noisy), spectral.noise_from_diffs(noisy))
-    return min(np.mean((found.denoise(noisy, num=k) - clean) ** 2) for k in range(1, 31))
+    return min(np.mean((found.denoise(noisy, num=k).real - clean) ** 2) for k in range(1, 31))
 
 
 def quality(bench):

@@ -166,3 +166,12 @@ def test_sparse_data_is_never_dense_whole():
     model = spca.fit(values, 2)
     close(model.singular_values, [300, 200], 0.2)
     assert model.transform(values).shape == (200_000, 2)
+
+
+@pytest.mark.parametrize("options", [{}, {"n_components": "auto", "scale": "noise"}])
+def test_the_quick_path_for_small_arrays_equals_the_full_one(options):
+    values = low_rank(300, 8)
+    quick, full = spca.fit(values, **options), spca.fit(values, solver="covariance", **options)
+    assert quick.space == full.space
+    assert np.array_equal(quick.components, full.components)
+    close(quick.transform(values), full.transform(da.from_array(values, 100)))
