@@ -87,8 +87,10 @@ class _Joint:
     def __call__(self, tiles: Iterable[Tile]) -> dict[int, Sums]:
         found: dict[int, Sums] = {}
         for tile in tiles:
-            n, m = tile.values.shape
-            positions = tile.samples[np.arange(n)]
+            m = tile.values.shape[1]
+            positions = tile.samples.all()
+            if isinstance(positions, slice):
+                positions = np.arange(positions.start, positions.stop)
             for fold, (start, stop) in enumerate(pairwise(np.searchsorted(positions, self.edges))):
                 for run in runs(stop - start, 4 * product_rows(m)):
                     rows = slice(start + run.start, start + run.stop)

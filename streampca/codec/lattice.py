@@ -10,7 +10,7 @@ import numpy as np
 import scipy.ndimage
 
 from streampca.codec.prediction import Prediction
-from streampca.kernels.buffers import Array, cached_rows, result_dtype, runs
+from streampca.kernels.buffers import Array, cached_rows, each_row, result_dtype, runs
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Lattice:
         centre, step = self.part(rows)
         base = found.product(rows).astype(step.dtype, copy=False)
         base *= step
-        base += (found.short[0] * step + centre).astype(step.dtype)
+        each_row(np.add, base, (found.short[0] * step + centre).astype(step.dtype), base)
         return np.rint(base, out=base) if self.whole else base
 
     def values(self, base: Array, residual: Array, rows: slice, out: Array) -> None:
@@ -142,5 +142,5 @@ def in_steps(
             )
             centred[blank] = centred[np.ravel_multi_index(nearest, long).ravel()[blank]]
     rest = np.dot(np.full(len(values), 1 / len(values), centred.dtype), centred)
-    centred -= rest
+    each_row(np.subtract, centred, rest, centred)
     return centred, mean + rest, float(max(centred.max(), -centred.min()))

@@ -174,7 +174,9 @@ def fit(
 
     k, step = 0, 1.0
     if len(basis):
-        picks = np.random.default_rng(0).permutation(length)
+        picks = np.random.default_rng(0).choice(
+            length, min(length, 2**18 if thorough else 2**14), False
+        )
         long_maps = (
             wavelet.forward(scores.reshape(-1, *long), long_axes).reshape(-1, length)
             if long_axes

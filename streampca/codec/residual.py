@@ -21,8 +21,8 @@ def levels_of(residual: Array, axis: int) -> Array:
     )
 
     def levels(values: Array) -> Array:
-        size = np.abs(values).mean(axis=axis)
-        return size + 1 / values.shape[axis]
+        size = np.abs(values, dtype=np.float32, casting="unsafe").swapaxes(axis, 1)
+        return (np.dot(size, np.ones(size.shape[1], size.dtype)).astype(float) + 1) / size.shape[1]
 
     def entropy(size: Any) -> Any:
         return (1 + size) * np.log2(1 + size) - size * np.log2(size)
@@ -35,20 +35,38 @@ def levels_of(residual: Array, axis: int) -> Array:
     return np.minimum(found - found.min(), 100).astype(np.uint8)
 
 
-def order_of(
-    row_levels: Array, column_levels: Array, absent: Array | None, shape: tuple[int, ...]
-) -> Any:
-    """The order in which the residual is stored, without the values that are absent."""
-    if not len(row_levels) and not len(column_levels):
-        return slice(None) if absent is None else np.flatnonzero(~absent)
+def _pieces(rows: Array, columns: Array, absent: Array | None, shape: Any) -> list[Any]:
+    """Indexes that go through the values that exist, sorted stably by the sum of their levels."""
+    if absent is None and not len(columns):
+        return [np.argsort(rows, kind="stable") if len(rows) else slice(None)]
+    if absent is None and not len(rows):
+        return [(slice(None), np.flatnonzero(columns == level)) for level in np.unique(columns)]
+    if absent is not None and not len(rows) and not len(columns):
+        return [~absent]
     levels = np.zeros(shape, np.uint8)
-    levels += row_levels.astype(np.uint8)[:, None] if len(row_levels) else 0
-    levels += column_levels.astype(np.uint8) if len(column_levels) else 0
+    levels += rows.astype(np.uint8)[:, None] if len(rows) else 0
+    levels += columns.astype(np.uint8) if len(columns) else 0
     if absent is not None:
         levels[absent] = 255
-    return np.argsort(levels.ravel(), kind="stable")[
-        : levels.size - np.count_nonzero(levels == 255)
-    ]
+    order = np.argsort(levels.ravel(), kind="stable")[: np.count_nonzero(levels < 255)]
+    return [np.divmod(order, shape[1])]
+
+
+def in_order(residual: Array, rows: Array, columns: Array, absent: Array | None) -> Array:
+    """The residual as it is stored, given the levels of its rows and columns."""
+    parts = [residual[at].ravel() for at in _pieces(rows, columns, absent, residual.shape)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def in_place(stored: Array, rows: Array, columns: Array, absent: Array | None, shape: Any) -> Array:
+    """What undoes `in_order`."""
+    if absent is None and not len(rows) and not len(columns):
+        return stored.reshape(shape)
+    residual = np.zeros(shape, stored.dtype)
+    for at in _pieces(rows, columns, absent, shape):
+        form = np.broadcast_to(False, shape)[at].shape
+        residual[at], stored = stored[: math.prod(form)].reshape(form), stored[math.prod(form) :]
+    return residual
 
 
 def toggles_of(absent: Array | None) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from streampca.codec import prediction, streams
 from streampca.codec.lattice import Lattice, Shape, in_steps, lattice_for
 from streampca.codec.prediction import Prediction, Request
-from streampca.codec.residual import levels_of, mask_from, order_of, toggles_of
+from streampca.codec.residual import in_order, in_place, levels_of, mask_from, toggles_of
 from streampca.kernels.buffers import Array, cached_rows, runs
 
 EXACT, REAL, WHOLE = 0, 1, 2
@@ -120,8 +120,8 @@ def _encode(
         places = np.union1d(places, np.flatnonzero((upright == 0) & np.signbit(upright)))
     absent = None if odd is None or not np.isnan(values).any() else np.isnan(values)
     levels = levels_of(residual, 1), levels_of(residual, 0)
-    order = order_of(*levels, None if absent is None else shape.upright(absent), residual.shape)
-    start, *later = streams.thinned(residual.ravel()[order])
+    stored = in_order(residual, *levels, None if absent is None else shape.upright(absent))
+    start, *later = streams.thinned(stored)
     head, packed = np.zeros(2, int), streams.NO_BYTES
     if not request.thorough:
         head, start, packed = streams.narrowed(start)
@@ -156,19 +156,13 @@ def decode(codes: Array, packed: Array, shape: Shape, dtype: np.dtype[Any]) -> A
     absent = mask_from(next(sections), shape.matrix)
     found = Prediction.read(sections, *shape.sides)
     values = np.empty(sorted(shape.matrix, reverse=True), dtype)
-    order = order_of(
-        next(sections),
-        next(sections),
+    levels, gaps = (
+        (next(sections), next(sections)),
         None if absent is None else shape.upright(absent),
-        values.shape,
     )
     start = streams.widened(next(sections), next(sections), packed)
-    count = values.size if isinstance(order, slice) else len(order)
-    residual = streams.filled(count, start, *sections)
-    if not isinstance(order, slice):
-        residual, stored = np.zeros(values.size, np.int32), residual
-        residual[order] = stored
-    residual = residual.reshape(values.shape)
+    count = values.size - (0 if absent is None else int(np.count_nonzero(absent)))
+    residual = in_place(streams.filled(count, start, *sections), *levels, gaps, values.shape)
     with np.errstate(all="ignore"):
         for rows in runs(len(values), cached_rows(2 * values.shape[1])):
             lattice.values(lattice.base(found, rows), residual[rows], rows, values[rows])

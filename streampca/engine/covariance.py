@@ -11,8 +11,8 @@ from streampca.engine.problem import Problem, Solution, preparation, solution, v
 from streampca.engine.progress import log
 from streampca.engine.whitening import with_noise
 from streampca.kernels.buffers import result_dtype
+from streampca.kernels.precision import TOLERANCE, relative_rounding
 from streampca.kernels.spectrum import NEGLIGIBLE, leading
-from streampca.kernels.summarise import relative_rounding
 from streampca.kernels.sums import Sums, add_products
 
 SINGLE_FROM = 2**24
@@ -61,7 +61,7 @@ def solve(
         return found
     basis = found.basis
     error = relative_rounding(sums) * np.dot(basis.vectors**2, variance(sums) * basis.factor**2)
-    if (3 * error <= 1e-5 * basis.variance + NEGLIGIBLE * basis.variance[0]).all():
+    if (error <= TOLERANCE * basis.variance + NEGLIGIBLE / 3 * basis.variance[0]).all():
         return found
     log.info("float32 products were too coarse for the last components: reading again in float64")
     sums = fold_sums(matrix, plan, Summarise(problem.recipe()), journal, f"{name}-float64")

@@ -18,7 +18,8 @@ from streampca.engine.matrix import Matrix, Tile
 from streampca.engine.planner import Plan
 from streampca.engine.source import fresh_identity
 from streampca.kernels.buffers import Array
-from streampca.kernels.summarise import Recipe, extremes, placed, single_is_enough, summarise
+from streampca.kernels.precision import allowed_rounding, lasting_rounding
+from streampca.kernels.summarise import Recipe, extremes, placed, summarise
 from streampca.kernels.sums import Sums, empty, merge
 
 Step = Callable[[Iterable[Tile]], Any]
@@ -164,15 +165,28 @@ class Summarise:
 
     recipe: Recipe
     single_for: tuple[int | float, bool, int] | None = None
-    """If float32 is allowed, what `single_is_enough` needs to decide."""
+    """If float32 may serve: the count wanted, whether features are scaled, and the blocks."""
+
+    def _first(self, tile: Tile) -> tuple[Sums, bool]:
+        """A task's first tile decides its precision: by a pilot, and then by the errors made."""
+        arguments = tile.values, self.recipe, tile.weights, tile.groups
+        if self.single_for:
+            wanted, standardised, blocks = self.single_for
+            allowed = allowed_rounding(tile.values, wanted, standardised)
+            if allowed > 1e-7 / min(blocks, 100) ** 0.5:
+                sums = summarise(*arguments, single=True)
+                if lasting_rounding(sums, blocks) <= allowed:
+                    return sums, True
+        return summarise(*arguments), False
 
     def __call__(self, tiles: Iterable[Tile]) -> Sums:
-        total, single = None, None
+        total, single = None, False
         for tile in tiles:
-            if single is None:
-                single = bool(self.single_for and single_is_enough(tile.values, *self.single_for))
             with tile.located():
-                sums = summarise(tile.values, self.recipe, tile.weights, tile.groups, single)
+                if total is None:
+                    sums, single = self._first(tile)
+                else:
+                    sums = summarise(tile.values, self.recipe, tile.weights, tile.groups, single)
             sums = placed(sums, tile.samples)
             if self.recipe.extremes:
                 sums = replace(sums, extremes=extremes(tile.values))

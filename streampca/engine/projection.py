@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -44,14 +45,14 @@ class Projection:
         scores = scores if gains is None else scores * gains.astype(self.dtype)
         return self.basis.restore(scores, tile.groups, self.dtype)
 
-    def _squares(self, tile: Tile, scores: Array) -> Any:
-        """Runs of rows with their squared residuals. A filled gap has none."""
-        for rows in runs(len(scores), 4 * cached_rows(len(self.basis.factor))):
+    def _residuals(self, tile: Tile, scores: Array) -> Iterator[tuple[slice, Array]]:
+        """Runs of rows with their residuals. A filled gap has none."""
+        for rows in runs(len(scores), 2 * cached_rows(len(self.basis.factor))):
             groups = None if tile.groups is None else tile.groups[rows]
             left = self.basis.residual(tile.values[rows], groups, scores[rows])
             if self.missing == "fill":
                 left[np.isnan(left) & ~np.isnan(scores[rows, :1])] = 0
-            yield rows, np.square(left, out=left)
+            yield rows, left
 
     def tile_scores(self, tile: Tile) -> Array:
         return (
@@ -62,20 +63,20 @@ class Projection:
 
     def contributions(self, tile: Tile) -> Array:
         result = np.empty(tile.values.shape, self.dtype)
-        for rows, squares in self._squares(tile, self.tile_scores(tile)):
-            result[rows] = squares
+        for rows, left in self._residuals(tile, self.tile_scores(tile)):
+            np.square(left, out=result[rows])
         result[:, ~self.basis.present] = np.nan
         return result
 
     def distances(self, tile: Tile) -> Array:
         """Per sample, T² and this panel's part of Q."""
         scores = self.tile_scores(tile)
-        result = np.empty((len(scores), 2))
-        result[:, 0] = np.dot(np.square(scores * self.basis.whitening), np.ones(scores.shape[1]))
+        result = np.empty((2, len(scores)), self.dtype)
+        np.dot(np.square(scores), (self.basis.whitening**2).astype(self.dtype), out=result[0])
         ones = np.ones(len(self.basis.factor), self.dtype)
-        for rows, squares in self._squares(tile, scores):
-            result[rows, 1] = np.dot(squares, ones)
-        return result
+        for rows, left in self._residuals(tile, scores):
+            np.dot(np.square(left, out=left), ones, out=result[1, rows])
+        return result.T
 
 
 def _finish(shares: Array, missing: Missing, factors: Array | None, parts: list[Partial]) -> Array:
@@ -131,12 +132,12 @@ def contributions(matrix: Matrix, p: Projection, describe: Describe, eager: bool
 
 
 def _add_panels(parts: list[Array]) -> Array:
+    if len(parts) == 1:
+        return parts[0]
     return np.column_stack([parts[0][:, 0], sum(part[:, 1] for part in parts)])
 
 
 def distances(matrix: Matrix, p: Projection, describe: Describe, eager: bool) -> Any:
     """T² and Q, shaped (samples…, 2)."""
-    operation = Operation(
-        lambda c: p.columns(c).distances, describe, "outliers", np.dtype(float), eager
-    )
+    operation = Operation(lambda c: p.columns(c).distances, describe, "outliers", p.dtype, eager)
     return per_sample(_with_scores(matrix, p, describe), operation, _add_panels, 2)

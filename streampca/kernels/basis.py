@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from streampca.kernels.buffers import Array, cached_rows, dense, is_sparse, runs, shifted
+from streampca.kernels.buffers import (
+    Array,
+    by_column,
+    cached_rows,
+    dense,
+    each_row,
+    is_sparse,
+    runs,
+    shifted,
+)
 from streampca.kernels.spectrum import NEGLIGIBLE
 
 
@@ -83,15 +92,22 @@ class Basis:
             self._operands["backward", dtype] = mean.astype(dtype), matrix
         return self._operands["backward", dtype]
 
+    def _in_dtype(self, dtype: np.dtype[Any]) -> Array:
+        if ("vectors", dtype) not in self._operands:
+            self._operands["vectors", dtype] = (self.vectors.astype(dtype, copy=False),)
+        return self._operands["vectors", dtype][0]
+
     def standardise(self, values: Any, groups: Array | None, dtype: Any = np.float64) -> Array:
         """(x − mean)·factor. Gaps stay NaN; features left out become 0."""
         which = 0 if groups is None else groups
         mean = (self.shift + self.offset).astype(dtype)
         with np.errstate(invalid="ignore"):
-            result = np.subtract(dense(values), mean[which], dtype=dtype)
-            result -= ((self.shift - mean) + self.offset).astype(dtype)[which]
+            values = dense(values)
+            result = each_row(np.subtract, values, mean[which], np.empty_like(values, dtype))
+            if (rest := ((self.shift - mean) + self.offset).astype(dtype)).any():
+                each_row(np.subtract, result, rest[which], result)
             if (self.factor != 1).any():
-                result *= self.factor.astype(dtype)
+                each_row(np.multiply, result, self.factor.astype(dtype), result)
         if self.absent is not None:
             np.copyto(result, 0, where=self.absent)
         return result
@@ -114,8 +130,8 @@ class Basis:
                     buffer = buffer - shift[groups[rows]]
                 if self.absent is not None:
                     buffer = np.where(self.present, buffer, 0)
-                np.dot(buffer, matrix, out=scores[rows])
-                scores[rows] -= rest[0 if groups is None else groups[rows]]
+                part = np.dot(buffer, matrix, out=scores[rows])
+                each_row(np.subtract, part, rest[0 if groups is None else groups[rows]], part)
         return scores
 
     def restore(self, scores: Array, groups: Array | None, dtype: np.dtype[Any]) -> Array:
@@ -126,12 +142,13 @@ class Basis:
         values = np.empty((n, m), dtype)
         scores = np.ascontiguousarray(scores, dtype)
         for rows in runs(n, max(cached_rows(m), min(4 * k, 2**22 // m))):
-            np.dot(scores[rows], matrix[:k], out=values[rows])
-            values[rows] += mean[0 if groups is None else groups[rows]]
+            part = np.dot(scores[rows], matrix[:k], out=values[rows])
+            each_row(np.add, part, mean[0 if groups is None else groups[rows]], part)
         return values
 
     def residual(self, values: Any, groups: Array | None, scores: Array) -> Array:
         """What the components leave of the standardised samples, in the dtype of `scores`."""
         left = self.standardise(values, groups, scores.dtype)
-        left -= np.dot(scores, self.vectors.astype(left.dtype, copy=False))
+        vectors = self._in_dtype(left.dtype)
+        left -= np.dot(vectors.T, scores.T).T if by_column(left) else np.dot(scores, vectors)
         return left

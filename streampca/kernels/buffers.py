@@ -32,7 +32,24 @@ def runs(length: int, step: int) -> Iterator[slice]:
 
 def cached_rows(width: int) -> int:
     """How many rows of `width` values to work on at a time."""
-    return max(2**16 // max(width, 1), min(64, 2**21 // max(width, 1)), 1)
+    return max(2**10 // max(width, 1) * 64, min(64, 2**21 // max(width, 1)), 1)
+
+
+def by_column(values: Any) -> bool:
+    """Whether a matrix lies in memory column by column."""
+    return not is_sparse(values) and abs(values.strides[0]) < abs(values.strides[1])
+
+
+def each_row(ufunc: np.ufunc, values: Array, row: Array, out: Array) -> Array:
+    """`ufunc(values, row, out=out)`. numpy is slow along a short last axis, so rows are joined."""
+    n, m = values.shape
+    joinable = values.flags.c_contiguous and out.flags.c_contiguous and row.size == row.shape[-1]
+    if joinable and 1 < row.size < 128 and n >= 1024:
+        whole, shape = n // 64 * 64, (-1, 64 * m)
+        ufunc(values[:whole].reshape(shape), np.tile(row, 64), out=out[:whole].reshape(shape))
+        ufunc(values[whole:], row, out=out[whole:])
+        return out
+    return ufunc(values, row, out=out)
 
 
 def shifted(values: Any, shift: Array, step: int) -> Iterator[tuple[slice, Array]]:
@@ -41,20 +58,11 @@ def shifted(values: Any, shift: Array, step: int) -> Iterator[tuple[slice, Array
     if not is_sparse(values) and values.dtype == shift.dtype and not shift.any():
         yield from ((rows, values[rows]) for rows in runs(n, step))
         return
-    by_column = not is_sparse(values) and abs(values.strides[0]) < abs(values.strides[1])
     store = np.empty(min(n, step) * m, shift.dtype)
-    # numpy loops over the last axis, which is slow if that is short: treat many rows as one.
-    repeat = 64 if m < 128 and n >= 1024 and not by_column else 1
-    long_shift = np.tile(shift, repeat) if repeat > 1 else shift
     for rows in runs(n, step):
         piece = dense(values[rows])
-        out = store[: piece.size].reshape(piece.shape, order="F" if by_column else "C")
+        out = store[: piece.size].reshape(piece.shape, order="F" if by_column(values) else "C")
         if piece.dtype != out.dtype:
             np.copyto(out, piece, casting="unsafe")
             piece = out
-        if repeat > 1 and len(piece) % repeat == 0 and piece.flags.c_contiguous:
-            shape = (-1, m * repeat)
-            np.subtract(piece.reshape(shape), long_shift, out=out.reshape(shape))
-        else:
-            np.subtract(piece, shift, out=out)
-        yield rows, out
+        yield rows, each_row(np.subtract, piece, shift, out)

@@ -11,6 +11,7 @@ import scipy.sparse
 
 from streampca.errors import DataError
 from streampca.kernels.buffers import Array, cached_rows, dense, is_sparse, runs, shifted
+from streampca.kernels.precision import probed
 from streampca.kernels.sums import BadValue, Sums, add_products, empty, merge
 from streampca.options import Missing
 
@@ -111,6 +112,8 @@ def _plain(values: Any, recipe: Recipe, single: bool) -> Sums | None:
         return None
     if values.dtype == np.float64 and (np.abs(shift) <= np.abs(spread).mean(axis=0)).all():
         shift = np.zeros(m)
+    if single and np.abs(spread).max() < 512 and (np.rint(pilot) == pilot).all():
+        shift = np.rint(shift)  # Products of small whole numbers add up exactly.
     shift = shift.astype(np.float32 if single else np.float64)
 
     step = cached_rows(m) if recipe.diagonal else product_rows(m)
@@ -139,54 +142,6 @@ def _product(buffer: Array) -> Array:
     # BLAS is slow on so few columns: lay rows side by side and add up the diagonal blocks.
     wide = buffer.reshape(-1, fold * m)
     return np.einsum("aiaj->ij", np.dot(wide.T, wide).reshape(fold, m, fold, m))
-
-
-def probed(m: int) -> slice:
-    """The features on which each block's first float32 product is checked against float64."""
-    return slice(None, None, max(m // 16, 1))
-
-
-def relative_rounding(sums: Sums) -> float:
-    """How far float32 moved the scatter, relative to its diagonal.
-
-    The blocks' errors were added with their signs, so bias stays and chance errors cancel.
-    """
-    size = np.sqrt(np.maximum(sums.diagonal[probed(len(sums.seen))], 0))
-    if sums.rounding is None or not (kept := size > 0).any():
-        return 0.0 if sums.rounding is None else 2.0**-22
-    error = sums.rounding[np.ix_(kept, kept)] / size[kept] / size[kept, None]
-    return float(abs(error.diagonal().mean()) + np.sqrt(np.mean(error**2)))
-
-
-def single_is_enough(values: Any, wanted: int | float, standardised: bool, blocks: int) -> bool:
-    """Whether a few rows suggest that float32 products keep the wanted eigenvalues exact."""
-    n, m = values.shape
-    size = 4 * wanted + 16 if isinstance(wanted, int) else 96
-    if is_sparse(values) or n < size or size > 1024:
-        return False
-    pilot = values[:: n // size][:size].astype(np.float64)
-    pilot = np.nan_to_num(pilot[np.isfinite(pilot).any(axis=1)], posinf=0, neginf=0)
-    if len(pilot) < size // 2:
-        return False
-    pilot -= pilot.mean(axis=0)
-    squares = np.einsum("ij,ij->j", pilot, pilot)
-    varying = squares[squares > 0]
-    if not len(varying) or varying.min() < 1e-20 or varying.max() > 1e20:
-        return False
-    if standardised:
-        pilot, squares = pilot / np.sqrt(np.where(squares > 0, squares, 1)), 1.0 * (squares > 0)
-    wide = len(pilot) < m
-    found, vectors = np.linalg.eigh(np.dot(pilot, pilot.T) if wide else np.dot(pilot.T, pilot))
-    found, vectors = found[::-1], vectors.T[::-1]
-    if not isinstance(wanted, int):
-        wanted = int(np.searchsorted(np.cumsum(found), wanted * found.sum())) + 1
-    if wanted > min(len(pilot) // 2, m) or found[wanted - 1] <= 1e-9 * found[0]:
-        return False
-    vector = vectors[wanted - 1]
-    loadings = np.dot(vector, pilot) ** 2 / found[wanted - 1] if wide else vector**2
-    # Few rows inflate small eigenvalues, by up to the ratio of features to rows.
-    last = found[wanted - 1] * min(1, len(pilot) / m)
-    return bool(last > max(0.03 / np.sqrt(blocks), 0.003) * np.dot(loadings, squares))
 
 
 def _grouped(values: Array, recipe: Recipe, weights: Array, groups: Array) -> Sums:

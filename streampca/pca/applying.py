@@ -68,13 +68,15 @@ def tiled(matrix: Matrix, memory: int | None, eager: bool) -> Matrix:
     return matrix.tiled(tile(matrix.geometry, room, whole=eager or not matrix.known))
 
 
-def bind(model: Model, given: Any) -> Bound:
+def bind(model: Model, given: Any, squared: bool = False) -> Bound:
+    """If results are `squared`, float32 serves only where it has the range."""
     data = wrap(given)
     arranged = align(data.dataset, model.space, data.several, data.plain)
     basis = model.basis if arranged.order is None else model.basis.columns(arranged.order)
     groups = model.grouping and group_numbers(model.grouping.name, arranged, model.grouping.labels)
     matrix = tiled(arranged.matrix.adding(groups=groups), model.memory, data.eager)
-    with_rule = Projection(basis, model.missing, result_dtype(matrix.dtype))
+    extreme = squared and not 1e-15 < model.total_variance < 1e25
+    with_rule = Projection(basis, model.missing, result_dtype(float if extreme else matrix.dtype))
     return Bound(data, arranged, matrix, with_rule, arranged.places)
 
 
@@ -188,7 +190,7 @@ def _smoothed(bound: Bound, smooth: tuple[Any, ...]) -> Any:
     scores = da.asarray(projection.scores_of(*bound.operands))
     # Blocks start on whole windows, so that every block slides its windows in the same phase.
     size, halo = smoothing.window(len(axes)), smoothing.reach(len(axes))
-    side = {1: 64, 2: 8, 3: 4}[len(axes)] * halo
+    side = {1: 256, 2: 12, 3: 6}[len(axes)] * halo
     sides = {
         a: max(side, scores.chunksize[a] // size * size) if len(axes) == 1 else side for a in axes
     }
@@ -235,7 +237,7 @@ def denoise(model: Model, given: Any, smooth: tuple[Any, ...] | None) -> Any:
 
 
 def outliers(model: Model, given: Any, confidence: float) -> Any:
-    bound, basis = bind(model, wrap(given).with_lengths()), model.basis
+    bound, basis = bind(model, wrap(given).with_lengths(), squared=True), model.basis
     both, dims = projection.distances(*bound.operands), bound.arranged.space.sample_dims
     t2, q = both[..., 0], both[..., 1]
     t2_limit = limits.t2_limit(int(np.count_nonzero(basis.whitening)), model.n_samples, confidence)
@@ -258,5 +260,5 @@ def outliers(model: Model, given: Any, confidence: float) -> Any:
 
 
 def contributions(model: Model, given: Any) -> Any:
-    bound = bind(model, given)
+    bound = bind(model, given, squared=True)
     return bound.per_value(projection.contributions(*bound.operands), units=False)

@@ -62,6 +62,7 @@ def floor(operation, path, scratch=None, k=16, by_band=False):
     basis = rng.standard_normal((m, k)).astype(dtype)
     back = np.ascontiguousarray(basis.T)
     step = min(max(2**19 // m, 4 * m if "syrk" in steps else 64), 8192 if m > 16 else 2**16)
+    dct = rng.standard_normal((32, 32)).astype(dtype)
     pcodec = numcodecs.PCodec(mode_spec="classic", delta_spec="none")
     codes = np.rint(rng.standard_normal(min(example.size, 2**22)) * 1.5).astype(np.int32)
     packed = pcodec.encode(codes)
@@ -86,6 +87,9 @@ def floor(operation, path, scratch=None, k=16, by_band=False):
             if "syrk" in steps:
                 np.dot(part.T, part)
             found = np.dot(part, basis) if "project" in steps else scores[: len(out[rows])]
+            # Smoothing takes five transforms at eight shifts of a window of 32, or as many flops.
+            for _ in range(40 * ("filter" in steps)):
+                np.dot(found.ravel()[: found.size // 32 * 32].reshape(-1, 32), dct)
             if "restore" in steps:
                 np.dot(found, back, out=out[rows])
             elif "project" in steps:
@@ -94,12 +98,13 @@ def floor(operation, path, scratch=None, k=16, by_band=False):
             math.ceil(n * m / len(codes) - 0.5) if {"pack", "unpack"} & set(steps) else 0
         ):
             store(number, pcodec.encode(codes)) if "pack" in steps else pcodec.decode(packed)
-        if "write" in steps:
-            store(number, numcodecs.Blosc("lz4", 5).encode(out))
+        if "write" in steps or "write-two" in steps:
+            kept = out if "write" in steps else out.ravel()[: 2 * n]
+            store(number, numcodecs.Blosc("lz4", 5).encode(kept))
 
     def timed():
         in_parallel(one, range(len(reads)))
-        if matrix is not None:
+        for _ in range(steps.count("eigh")):
             scipy.linalg.eigh(matrix, subset_by_index=(m - k, m - 1))
 
     return timed

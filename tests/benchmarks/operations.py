@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 
+import dask.array as da
 import numpy as np
 
 from tests.benchmarks import clusters, floors, inputs
@@ -14,9 +15,10 @@ FLOORS = {
     "transform": "read project write",
     "inverse": "restore write",
     "denoise": "read project restore write",
-    "smooth": "read project restore write",
-    "outliers": "read project restore",
-    "regress": "read double syrk eigh",
+    "smooth": "read project filter restore write",
+    "outliers": "read project restore write-two",
+    # The components are solved for once in each of five folds, and once for all samples.
+    "regress": "read double syrk eigh eigh eigh eigh eigh eigh",
     "compress": "read syrk project restore pack",
     "decompress": "unpack restore write",
 }
@@ -74,9 +76,12 @@ def python(operation, path, kept, scratch, split):
 
     model = None if operation == "fit" else spca.load(kept / "model.zarr")
     k = 2 if "x3-" in path.name else 16
-    y = operation == "regress" and np.random.default_rng(0).standard_normal(
-        int(spca.plan(path, k, **split).n_samples)
-    )
+    if operation == "regress":
+        count = spca.plan(path, k, **split).n_samples
+        shape = (1600, 1600) if split else (count,)
+        spca.write(
+            da.random.default_rng(0).standard_normal(shape, chunks=2**20), y := scratch / "y.npy"
+        )
     calls = {
         "fit": lambda: spca.fit(path, k, **split).save(kept / "model.zarr"),
         "transform": lambda: spca.write(model.transform(path), kept / "scores.zarr"),

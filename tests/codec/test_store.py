@@ -1,5 +1,6 @@
 """Reading stores: slices, damage, the released fixtures, and the decoder in the docs."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -82,11 +83,9 @@ def test_released_stores_open_whole():
     is_b(spca.load(STORES / "model.zarr"))
     is_b(spca.fit(spca.load(STORES / "moments.zarr")))
     close(spca.open(STORES / "scores.zarr"), [B[0], B[1], [0, 0], [0, 0]])
-    with np.load(STORES / "bounded.npz") as expected:
-        data = spca.open(STORES / "bounded.zarr")
-        assert sorted(expected) == sorted(data.data_vars)
-        for name, values in expected.items():
-            assert data[name].values.tobytes() == values.tobytes()
+    data = spca.open(STORES / "bounded.zarr")
+    found = {name: hashlib.sha256(x.values.tobytes()).hexdigest() for name, x in data.items()}
+    assert found == json.loads((STORES / "bounded.json").read_text())
 
 
 def test_the_decoder_in_the_docs_gives_the_same_bits():

@@ -116,8 +116,17 @@ def test_float32_products_are_used_only_where_they_are_exact(
     assert set(reads.values()) == {1}
 
 
+@pytest.mark.parametrize("gain", [4, 200])
+def test_whole_numbers_whose_rounding_leans_one_way_are_read_once(tmp_path, gain):
+    values = (gain * low_rank(2**18, 64, 8, 0.3)).astype("u2")
+    zarr.create_array(tmp_path / "x.zarr", data=values, chunks=(2**14, 64), compressors=None)
+    with Opens(tmp_path / "x.zarr/c") as reads:
+        assert_exact(spca.fit(tmp_path / "x.zarr", 8), values)
+    assert set(reads.values()) == {1}
+
+
 def test_a_misleading_pilot_is_caught_after_the_pass(monkeypatch, caplog):
-    monkeypatch.setattr("streampca.engine.folding.single_is_enough", lambda *_: True)
+    monkeypatch.setattr("streampca.engine.folding.allowed_rounding", lambda *_: 1.0)
     values = low_rank(2**18, 64, 8, 1e-3).astype("f4")
     with caplog.at_level(logging.INFO, "streampca"):
         assert_exact(spca.fit(values, 20), values)

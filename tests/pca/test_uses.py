@@ -81,8 +81,8 @@ def patches(side):
 
 
 def test_smoothing_helps_keeps_edges_and_has_no_seams():
-    clean, noisy = patches(420)
-    noisy[100:130, 180:215] = np.nan
+    clean, noisy = patches(780)
+    noisy[300:330, 370:405] = np.nan
     data = xr.DataArray(noisy, dims=("y", "x", "band")).chunk(y=77, x=101)
     model = spca.fit(data, "auto", scale="noise", feature_dims="band")
     smoothed = model.denoise(data, smooth=("y", "x")).values
@@ -92,8 +92,8 @@ def test_smoothing_helps_keeps_edges_and_has_no_seams():
     assert rms((smoothed - clean)[22::23]) < 0.6 * rms(plain)
     # A crop that is filtered in one block agrees, away from its own border, across the seams.
     close(
-        model.denoise(noisy[96:300, 96:300], smooth=(0, 1))[30:-30, 30:-30],
-        smoothed[126:270, 126:270],
+        model.denoise(noisy[288:500, 288:500], smooth=(0, 1))[32:-32, 32:-32],
+        smoothed[320:468, 320:468],
         1e-6,
     )
 
@@ -153,3 +153,11 @@ def test_augment_needs_the_range_of_other_floats():
         model.augment(data, per="y")
     shift = model.augment(data, per="y", value_range=(0, 100), seed=1) - data
     assert shift.std("x").max() < 1e-4 < shift.std("y").min()
+
+
+@pytest.mark.parametrize("unit", [1e25, 1e-25])
+def test_squares_of_float32_do_not_overflow(unit):
+    values = (B * unit).astype("f4")
+    found = spca.fit(values, 1).outliers(values)
+    close(found.t2, [1.5, 1.5, 0, 0], 1e-6)
+    close(found.q / unit**2, [0, 0, 25, 25], 1e-6)
