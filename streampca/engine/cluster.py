@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import collections
+import ctypes
 import os
-from collections import deque
+import platform
+import time
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.sizeof import sizeof
 from dask.task_spec import GraphNode
 from distributed import KilledWorker
 
@@ -76,6 +79,18 @@ def check_workers(client: Any, paths: tuple[str, ...]) -> None:
             )
 
 
+def _reuse_memory(reuse: bool) -> None:
+    """On a worker: keep freed blocks for the next task, as glibc does by itself, or stop that.
+
+    dask's nanny has glibc hand memory back at once, and getting it again costs a third of a pass.
+    """
+    if (trim := os.environ.get("MALLOC_TRIM_THRESHOLD_")) and platform.libc_ver()[0] == "glibc":
+        library, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+        library.mallopt(trim_threshold, 2**26 if reuse else int(trim))
+        library.mallopt(mmap_threshold, 2**25 if reuse else 2**17)
+        library.malloc_trim(0)
+
+
 def _priorities(graph: dict[Any, Any], keys: list[Any]) -> dict[Any, int]:
     """Each task is as urgent as the first key that needs it."""
     priorities: dict[Any, int] = {}
@@ -90,11 +105,15 @@ def _priorities(graph: dict[Any, Any], keys: list[Any]) -> dict[Any, int]:
 
 
 def results_in_order(client: Any, graph: dict[Any, Any], keys: list[Any]) -> Iterator[Any]:
-    urgency = collections.defaultdict(int, _priorities(graph, keys))
+    urgency = defaultdict(int, _priorities(graph, keys))
     layer = MaterializedLayer(graph, annotations={"priority": urgency.__getitem__})
+    with _answering(client):
+        client.run(_reuse_memory, True, on_error="ignore")
     futures = deque(client.get(HighLevelGraph({"work": layer}, {"work": set()}), keys, sync=False))
+    size = 2**24
     try:
         while futures:
+            room = max(2**26 // max(size, 2**18), 1)
             with _answering(client):
                 failure = _wait(client, futures[0])
             if isinstance(failure, KilledWorker):
@@ -104,15 +123,21 @@ def results_in_order(client: Any, graph: dict[Any, Any], keys: list[Any]) -> Ite
                 ) from failure
             if failure is not None:
                 raise failure
+            # Fetching costs the scheduler time, so small results are left to pile up a little.
+            time.sleep(0.1 if len(futures) > 16 and size < 2**16 else 0)
             ready = [futures.popleft()]
-            while futures and len(ready) < 8 and futures[0].status == "finished":
+            while futures and len(ready) < room and futures[0].status == "finished":
                 ready.append(futures.popleft())
             with _answering(client):
                 results = client.gather(ready)
+            size = max(map(sizeof, results))
             yield from results
     finally:
         for future in futures:
             future.release()
+        if client.status == "running":
+            with suppress(OSError):
+                client.run(_reuse_memory, False, on_error="ignore", callback_timeout=2)
 
 
 def _wait(client: Any, future: Any) -> BaseException | None:

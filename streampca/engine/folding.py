@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import dask.array as da
 from dask.highlevelgraph import HighLevelGraph
+from dask.sizeof import sizeof
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from streampca.engine import blas
@@ -19,12 +20,20 @@ from streampca.engine.planner import Plan
 from streampca.engine.source import fresh_identity
 from streampca.kernels.buffers import Array
 from streampca.kernels.precision import allowed_rounding, lasting_rounding
+from streampca.kernels.scoring import Partial
 from streampca.kernels.summarise import Recipe, extremes, placed, summarise
 from streampca.kernels.sums import Sums, empty, merge
 
 Step = Callable[[Iterable[Tile]], Any]
 MOST_RESULTS = 512
 """More partial results than this are merged on the workers first."""
+
+
+@sizeof.register(Sums)
+@sizeof.register(Partial)
+def _sizeof(result: Any) -> int:
+    """dask would take a dataclass for a few bytes, and move it about freely."""
+    return sum(map(sizeof, vars(result).values()))
 
 
 class Journal(Protocol):

@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import zarr
+from dask.sizeof import sizeof
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import streampca as spca
@@ -97,3 +98,7 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(reads, monkeypatch, 
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
     spca.fit("in.zarr", 2)
     assert "fitting" in terminal.getvalue() and "━" in terminal.getvalue()
+
+
+def test_dask_knows_the_size_of_partial_results():
+    assert sizeof(spca.moments(low_rank(10, 500)).sums) > 8 * 500**2
