@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
-import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
@@ -13,7 +12,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.sizeof import sizeof
 from dask.task_spec import GraphNode
 from distributed import KilledWorker
 
@@ -110,10 +108,8 @@ def results_in_order(client: Any, graph: dict[Any, Any], keys: list[Any]) -> Ite
     with _answering(client):
         client.run(_reuse_memory, True, on_error="ignore")
     futures = deque(client.get(HighLevelGraph({"work": layer}, {"work": set()}), keys, sync=False))
-    size = 2**24
     try:
         while futures:
-            room = max(2**26 // max(size, 2**18), 1)
             with _answering(client):
                 failure = _wait(client, futures[0])
             if isinstance(failure, KilledWorker):
@@ -123,14 +119,11 @@ def results_in_order(client: Any, graph: dict[Any, Any], keys: list[Any]) -> Ite
                 ) from failure
             if failure is not None:
                 raise failure
-            # Fetching costs the scheduler time, so small results are left to pile up a little.
-            time.sleep(0.1 if len(futures) > 16 and size < 2**16 else 0)
             ready = [futures.popleft()]
-            while futures and len(ready) < room and futures[0].status == "finished":
+            while futures and len(ready) < 8 and futures[0].status == "finished":
                 ready.append(futures.popleft())
             with _answering(client):
                 results = client.gather(ready)
-            size = max(map(sizeof, results))
             yield from results
     finally:
         for future in futures:

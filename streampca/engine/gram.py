@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streampca.engine.folding import sweep
-from streampca.engine.matrix import Matrix, Tile
+from streampca.engine.matrix import Matrix, Positions, Tile
 from streampca.engine.planner import SPARE, Plan
 from streampca.engine.problem import Problem, Solution, energy, preparation, solution, wanted
 from streampca.engine.progress import log
@@ -26,12 +26,26 @@ SINGLE_FROM = 2**32
 """Fewer multiplications than this are quick enough in float64."""
 
 
+def _stacked(tiles: Iterable[Tile], n: int) -> Tile:
+    """The tiles of a panel as one."""
+    whole: dict[str, Array] = {}
+    for tile in tiles:
+        if tile.values.shape[0] == n:
+            return tile
+        for name, part in {**tile.extras, "values": dense(tile.values)}.items():
+            if name not in whole:
+                whole[name] = np.empty((n, *part.shape[1:]), part.dtype)
+            elif not np.can_cast(part.dtype, whole[name].dtype):  # Filled gaps are float64.
+                whole[name] = whole[name].astype(part.dtype)
+            whole[name][tile.samples.all()] = part
+    return Tile(whole.pop("values"), whole, Positions((slice(0, n),), (n,)), tile.features)
+
+
 def _panel(
-    problem: Problem, known: Basis | None, dtype: Any, tiles: Iterable[Tile]
+    n: int, problem: Problem, known: Basis | None, dtype: Any, tiles: Iterable[Tile]
 ) -> tuple[Array, list[tuple[slice, Sums]]]:
     """ZZᵀ of a panel that holds all samples, which is centred by its own means unless `known`."""
-    (tile,) = tiles
-    n = tile.values.shape[0]
+    tile = _stacked(tiles, n)
     gram, parts = np.zeros((n, n)), list[tuple[slice, Sums]]()
     for strip in products.strips(tile.values.shape, min(max(2**18, 2 * n * n), 2**22)):
         values, weights = dense(tile.values[:, strip]), tile.weights
@@ -68,9 +82,10 @@ def _gram(
         parts.extend((columns[strip], sums) for strip, sums in result[1])
 
     def step_for(columns: Any) -> Any:
-        return partial(_panel, problem.columns(columns), known and known.columns(columns), dtype)
+        basis = known and known.columns(columns)
+        return partial(_panel, len(total), problem.columns(columns), basis, dtype)
 
-    sweep(matrix, plan.threads, 1, step_for, add)
+    sweep(matrix, plan.gram_threads, len(matrix.rows), step_for, add)
     return total, parts
 
 

@@ -95,18 +95,20 @@ class Plan:
     """The most components that fit in memory."""
     tiling: Tiling = field(repr=False)
     gram_tiling: Tiling | None = field(default=None, repr=False)
+    gram_threads: int = 1
     segment: int = 1
     """Blocks that one task reads and folds."""
     repeats: str = ""
 
     def __str__(self) -> str:
         rows, columns = self.block_shape
+        threads = self.gram_threads if self.gram_tiling else self.threads
         samples = f"{self.n_samples:,}" if self.n_samples >= 0 else "an unknown number of"
         return (
             f"data         {samples} samples × {self.n_features:,} features\n"
             f"solver       {self.solver}: {self.reason}\n"
             f"passes       {self.passes}{self.repeats}\n"
-            f"blocks       {rows:,} × {columns:,}, {self.threads} at a time\n"
+            f"blocks       {rows:,} × {columns:,}, {threads} at a time\n"
             f"peak memory  {spelled(self.peak_memory)} of {spelled(self.memory)}"
         )
 
@@ -154,7 +156,10 @@ def _gram_tiling(g: Geometry, room: int) -> Tiling:
     )
     widest = max(grid.size for grid in panels)
     size = int(g.n * widest * g.itemsize)
-    return Tiling(Grid.whole(g.samples.shape), panels, size, max(width / widest, 1))
+    # A large panel is read in blocks, so that unpacking and joining never copy it whole.
+    at_once = g.in_memory or g.density < 1 or size <= 2 * BLOCK_BYTES
+    rows = g.samples.grown(g.n if at_once else g.n * BLOCK_BYTES // (2 * size))
+    return Tiling(rows, panels, size, max(width / widest, 1))
 
 
 @dataclass(frozen=True)
@@ -169,11 +174,17 @@ class _Route:
     per_component: int
     tiling: Tiling
     gram_tiling: Tiling | None = None
+    gram_pass: tuple[int, int] = (0, 0)
+    """Its own `task` and `fixed`."""
     side: int = 0
     """The order of the matrix that LAPACK gets."""
 
     def need(self, k: int) -> int:
-        return self.task + self.fixed + k * self.per_component
+        return max(self.task + self.fixed + k * self.per_component, sum(self.gram_pass))
+
+    def fitting(self, room: int) -> int:
+        """The most components that `room` holds."""
+        return 0 if self.need(0) > room else (room - self.task - self.fixed) // self.per_component
 
 
 def _routes(g: Geometry, k: int, groups: int, budget: Budget) -> list[_Route]:
@@ -198,19 +209,22 @@ def _routes(g: Geometry, k: int, groups: int, budget: Budget) -> list[_Route]:
         rows,
         side=m,
     )
-    threads = min(budget.threads, 2) if not budget.shared else budget.threads
-    spare = budget.working - 8 * n * n * (2 + 2 * threads) - means
-    panels = _gram_tiling(g, max((spare // threads - 2 * chunk) * 2 // 3, 2**20))
+    # The Gram pass is over before there are components, so its panels can have their memory.
+    threads = budget.threads if budget.shared else min(budget.threads, 2)
+    held, beside = 16 * n * n + means, 16 * n * n + 2 * chunk
+    panels = _gram_tiling(g, max((budget.working - held) // threads - beside, 2**20))
+    copies = 0 if g.in_memory else 2 if g.in_blocks or g.density < 1 else 1
     gram = _Route(
         "gram",
         f"the {n:,} × {n:,} Gram matrix is cheaper than the covariance",
         read * (panels.reads + 1) + cells * (n + 4 * k) / 5e10 + n**3 / 1.5e10,
         panels.reads + native.reads,
-        max(reading(panels), reading(native)) + 16 * n * n,
-        16 * n * n + means + 24 * m * SPARE,
+        reading(native),
+        held + 24 * m * SPARE,
         24 * m,
         native,
         panels,
+        gram_pass=(beside + copies * panels.block_bytes, held),
         side=n,
     )
     block = k + 2 * SPARE
@@ -246,12 +260,13 @@ def plan(geometry: Geometry, count: Count, solver: Solver, groups: int, budget: 
     most = max(budget.working, budget.ceiling - LIBRARIES)
     route = next((route for route in routes if route.need(k) <= most), None)
     if route is None:
-        fitting = max((most - r.need(0)) // r.per_component for r in routes)
+        fitting = max(r.fitting(most) for r in routes)
         raise too_large(k, min(r.need(k) for r in routes) + LIBRARIES, budget.ceiling, fitting)
 
     fixed = route.fixed + k * route.per_component
     threads = budget.threads_for(route.task, fixed)
-    peak = LIBRARIES + fixed + threads * route.task
+    gram_threads, (gram_task, gram_fixed) = budget.threads_for(*route.gram_pass), route.gram_pass
+    peak = LIBRARIES + max(fixed + threads * route.task, gram_fixed + gram_threads * gram_task)
     shown = route.gram_tiling or route.tiling
     columns = max(grid.size for grid in shown.panels) if shown.panels else m
     return Plan(
@@ -260,13 +275,14 @@ def plan(geometry: Geometry, count: Count, solver: Solver, groups: int, budget: 
         n_samples=n,
         n_features=m,
         passes=math.ceil(route.passes - 0.01),
-        block_shape=(shown.rows.size, columns),
+        block_shape=(n if route.gram_tiling else shown.rows.size, columns),
         peak_memory=peak,
         memory=max(budget.memory, min(peak, budget.ceiling)),
         threads=threads,
-        max_components=(most - route.need(0)) // route.per_component,
+        max_components=route.fitting(most),
         tiling=route.tiling,
         gram_tiling=route.gram_tiling,
+        gram_threads=gram_threads,
         segment=segment_length(route.tiling, geometry.in_blocks),
         repeats=" or so, until the components converge" if route.solver == "krylov" else "",
     )

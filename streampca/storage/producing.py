@@ -17,6 +17,7 @@ from streampca import __version__
 from streampca.engine import blas
 from streampca.engine.execution import Work, budget, execute
 from streampca.engine.folding import Throttle, materialised
+from streampca.engine.fusing import fused
 from streampca.engine.grid import Grid
 from streampca.engine.source import fresh_identity, readers_in
 from streampca.storage.conventions import jsonable
@@ -85,8 +86,8 @@ def inputs_of(dataset: xr.Dataset) -> list[str]:
 
 def _work(
     sinks: Sequence[Sink], memory: int | None, paths: tuple[str, ...]
-) -> tuple[Work, list[int]]:
-    """The graph, with all sinks advancing through the data together, and each key's sink."""
+) -> tuple[Work, list[list[int]]]:
+    """The graph, with all sinks advancing through the data together, and each step's sinks."""
     arrays = [array for sink in sinks for array in sink.arrays]
     tasks, token, steps = materialised(arrays), fresh_identity(), []
     for s, sink in enumerate(sinks):
@@ -98,7 +99,7 @@ def _work(
             store = TaskRef((f"sink-{token}", s))
             tasks[key] = Task(key, blas.single_threaded, store, number, grid.box(number), *blocks)
             steps.append(((number + 1) / len(grid), s, key))
-    steps.sort()
+    tasks, groups = fused(tasks, [key for *_, key in sorted(steps)])
 
     readers = {id(r): r for array in arrays for r in readers_in(array.__dask_graph__())}.values()
     read = max((r.grid.size * r.dtype.itemsize for r in readers), default=0)
@@ -112,9 +113,8 @@ def _work(
     )
     threads = budget(memory, local=True).threads_for(int(2 * read + stored))
     paths += tuple(path for reader in readers for path in reader.source.paths)
-    return Work(tasks, [key for *_, key in steps], "writing", size, threads, paths), [
-        s for _, s, _ in steps
-    ]
+    work = Work(tasks, [group[0] for group in groups], "writing", size, threads, paths)
+    return work, [[key[1] for key in group] for group in groups]
 
 
 def produce(
@@ -144,12 +144,13 @@ def produce(
         work, owners = _work(sinks, memory, tuple(str(stage.folder) for stage in stages))
         throttle = Throttle(len(owners))
 
-        def count(figures: Figures | None) -> None:
-            totals = dict(state["figures"][owner := owners[state["done"]]])
-            for name, value in (figures or {}).items():
-                before = totals.get(name, 0.0)
-                totals[name] = max(before, value) if name.startswith("max") else before + value
-            state["figures"][owner], state["done"] = totals, state["done"] + 1
+        def count(results: list[Figures | None]) -> None:
+            for owner, figures in zip(owners[state["done"]], results, strict=True):
+                totals = state["figures"][owner]
+                for name, value in (figures or {}).items():
+                    before = totals.get(name, 0.0)
+                    totals[name] = max(before, value) if name.startswith("max") else before + value
+            state["done"] += 1
             throttle(checkpoint)
 
         execute(work, count, state["done"])

@@ -85,7 +85,7 @@ def test_a_killed_worker_changes_nothing(job, cluster, stage):
         left = 3
 
         def transition(self, key, start, finish, **_):
-            if finish == "memory" and key[0].startswith(stage):
+            if finish == "memory" and str(key).count(stage):
                 self.left -= 1
                 if not self.left:
                     os.kill(os.getpid(), 9)

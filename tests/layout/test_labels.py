@@ -224,3 +224,15 @@ def test_frames_keep_their_index_and_text():
         spca.fit(pd.DataFrame(low_rank(30, 2)).assign(epoch=range(30)))
     with pytest.raises(spca.StreamPCAError, match="holds 'oops'"):
         spca.fit(frame.assign(b=[1, 2, "oops", 4]))
+
+
+@pytest.mark.parametrize("missing", ["drop_samples", "fill"])
+def test_a_panel_that_is_read_in_blocks_gives_the_same_model(here, monkeypatch, missing):
+    data = field()
+    data[5, 4, 4] = NAN
+    spca.write(data.chunk(time=5), "in.zarr")
+    options = {"sample_dims": "time", "missing": missing, "sample_weights": np.arange(36) % 3 + 1}
+    expected = spca.fit(data, 3, **options)
+    monkeypatch.setattr("streampca.engine.planner.BLOCK_BYTES", 2000)
+    assert len(spca.plan("in.zarr", 3, solver="gram", **options).gram_tiling.rows) > 1
+    close(spca.fit("in.zarr", 3, solver="gram", **options).components, expected.components, 1e-6)
