@@ -94,9 +94,8 @@ class _Encoder:
 def _arrays(location: Location, tiles: Tiles, request: Request) -> list[ChunkedArray]:
     # Small pages follow a changing stream closely; large ones cost less on a steady one.
     pages = (2**12, 2**15) if request.thorough else (2**15,)
-    pcodec = {"mode_spec": "classic", "delta_spec": "none"}
     count, width = len(tiles.grid), request.capacity
-    codes = ChunkedArray(location, (count, width), (1, width), np.dtype("i4"), pcodec, pages)
+    codes = ChunkedArray(location, (count, width), (1, width), np.dtype("i4"), "pcodec", pages)
     if request.thorough:
         return [codes]
     location, width = location.parent / f"{location.name}_bytes", tiles.grid.size

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import numcodecs
 import numpy as np
+import pcodec
 import xarray as xr
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
@@ -35,10 +36,10 @@ class ChunkedArray:
     shape: tuple[int, ...]
     cell: tuple[int, ...]
     dtype: np.dtype[Any]
-    codec: Literal["blosc", "zstd"] | dict[str, Any] = "blosc"
-    """Or the settings of pcodec, which is smaller and slower, and is followed by zstd."""
-    pages: tuple[int, ...] = (2**18,)
-    """The page lengths that pcodec tries. Reading does not depend on them."""
+    codec: Literal["blosc", "zstd", "pcodec"] = "blosc"
+    """pcodec is the smallest and slowest, and is followed by zstd."""
+    pages: tuple[int, ...] = ()
+    """For numbers that have no pattern left to find: the page lengths that pcodec tries."""
 
     def create(self, dims: Any, attrs: dict[str, Any]) -> None:
         compressor: Any = ZstdCodec(level=1 if self.codec == "zstd" else 3)
@@ -53,9 +54,14 @@ class ChunkedArray:
             fill_value=math.nan if self.dtype.kind == "f" else None,
             dimension_names=[str(dim) for dim in dims],
             attributes=jsonable(attrs),
-            serializer=PCodec(**self.codec) if isinstance(self.codec, dict) else "auto",
+            serializer=PCodec() if self.codec == "pcodec" else "auto",
             compressors=[compressor, Crc32cCodec()],
         )
+
+    def _settings(self) -> list[Any]:
+        plain = {"mode_spec": pcodec.ModeSpec.classic(), "delta_spec": pcodec.DeltaSpec.no_op()}
+        pagings = map(pcodec.PagingSpec.equal_pages_up_to, self.pages)
+        return [pcodec.ChunkConfig(**plain, paging_spec=x) for x in pagings] or [pcodec.ChunkConfig()]
 
     def store(self, _number: int, box: Box, block: Array) -> None:
         if 0 in self.shape:
@@ -69,9 +75,9 @@ class ChunkedArray:
             lacking = np.subtract(self.cell, block.shape)
             block = np.pad(block, [(0, count) for count in lacking])
         content = np.ascontiguousarray(block, self.dtype).ravel()
-        if isinstance(self.codec, dict):
-            tried = (numcodecs.PCodec(**self.codec, equal_pages_up_to=n) for n in self.pages)
-            content = min((numcodecs.Zstd(3).encode(x.encode(content)) for x in tried), key=len)
+        if self.codec == "pcodec":
+            tried = (pcodec.standalone.simple_compress(content, x) for x in self._settings())
+            content = min(map(numcodecs.Zstd(3).encode, tried), key=len)
         else:
             codec = numcodecs.Blosc("lz4", 5) if self.codec == "blosc" else numcodecs.Zstd(1)
             content = codec.encode(content)
@@ -134,7 +140,7 @@ class Group:
                     variable.shape,
                     cell,
                     dtype,
-                    {} if small and wide else "blosc",
+                    "pcodec" if small and wide else "blosc",
                 ),
                 variable,
             )
