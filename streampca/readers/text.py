@@ -5,13 +5,11 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import charset_normalizer
-import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -22,103 +20,11 @@ from streampca.errors import DataError
 from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
 from streampca.readers.dialect import ABSENT, NUMBER, Dialect, date_format, is_numeric, sniff
+from streampca.readers.scanning import Piece, head_of, open_text, row_ends, scan
 from streampca.readers.streams import Stream
 from streampca.readers.tables import Column, rises, sort_columns, table_contents
 from streampca.storage.contents import Contents
 from streampca.storage.location import Location
-
-COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip", ".zst": "zstd"}
-_PIECE_BYTES = 2**23
-_HEAD_LINES = 300
-
-
-def _open(location: Location, encoding: str = "utf_8") -> Any:
-    """The file as a stream of UTF-8."""
-    file, method = location.open(), COMPRESSED.get(location.suffix)
-    if method == "zstd":
-        file = pa.input_stream(file, compression=method)
-    elif method:
-        file = fsspec.compression.compr[method](file, mode="rb")
-    return (
-        file
-        if encoding == "utf_8"
-        else pa.transcoding_input_stream(pa.input_stream(file), encoding, "utf_8")
-    )
-
-
-def _head(location: Location) -> tuple[str, str]:
-    """The first whole lines, and the encoding."""
-    with _open(location) as file:
-        head = file.read(2**16)
-        while (
-            (more := file.read(len(head)))
-            and max(head.count(b"\n"), head.count(b"\r")) < _HEAD_LINES
-            and len(head) < 2**23
-        ):
-            head += more
-    head += more
-    sample = head if not more else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) // 2 * 2]
-    found = charset_normalizer.from_bytes(
-        sample, threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
-    if found is None:
-        raise DataError(
-            f"{location} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8."
-        )
-    lines = str(found).lstrip("\ufeff").splitlines(keepends=True)
-    return "".join((lines[:-1] if more else lines)[:_HEAD_LINES]), found.encoding
-
-
-def _rows(content: bytes, newline: int, dialect: Dialect) -> tuple[Array, list[int]]:
-    """Where each row ends, and which rows hold nothing."""
-    data = np.frombuffer(content, np.uint8)
-    ends = np.flatnonzero(data == newline)
-    if dialect.quote.encode() in content:
-        quotes = np.flatnonzero(data == ord(dialect.quote))
-        if dialect.escape:
-            quotes = quotes[data[quotes - 1] != ord(dialect.escape)]
-        ends = ends[np.searchsorted(quotes, ends) % 2 == 0]
-    starts, filler = (
-        np.concatenate([[0], ends + 1])[:-1],
-        f" \t\r\n{dialect.delimiter}{dialect.quote}".encode(),
-    )
-    is_filler = np.isin(np.arange(256), list(filler))
-    suspects = np.flatnonzero(
-        is_filler[data[starts]] & is_filler[data[np.minimum(starts + 1, ends)]]
-    )
-    return ends + 1, [
-        i for i in suspects.tolist() if not content[starts[i] : ends[i]].strip(filler)
-    ]
-
-
-@dataclass(frozen=True)
-class Piece:
-    start: int
-    stop: int
-    rows: int
-    blanks: bool
-    first_line: int
-
-
-def _scan(file: Any, newline: int, dialect: Dialect, name: str) -> Iterator[Piece]:
-    position, line, rest, skip = 0, dialect.skip + 1, b"", dialect.skip
-    while (fresh := file.read(_PIECE_BYTES)) or rest:
-        content = rest + (fresh or bytes([newline]))
-        if not position and content.startswith(b"\xef\xbb\xbf"):
-            position, content = 3, content[3:]
-        while skip and (end := content.find(newline) + 1):
-            position, content, skip = position + end, content[end:], skip - 1
-        ends, blank = _rows(content, newline, dialect)
-        if not len(ends) and content and (not fresh or len(content) > 16 * _PIECE_BYTES):
-            raise DataError(
-                f"{name} has a quote after line {line - 1} that never closes. Close or remove it."
-            )
-        length = int(ends[-1]) if len(ends) else 0
-        if len(ends) > len(blank):
-            yield Piece(
-                position, position + length - (not fresh), len(ends) - len(blank), bool(blank), line
-            )
-        position, line, rest = position + length, line + len(ends), content[length:]
 
 
 @dataclass(frozen=True)
@@ -139,7 +45,7 @@ class TextTable:
         place, d = self.pieces[piece], self.dialect
         content = whole = self.stream.read(place.start, place.stop)
         if place.blanks:
-            ends, blank = _rows(content + bytes([self.newline]), self.newline, d)
+            ends, blank = row_ends(content + bytes([self.newline]), self.newline, d)
             edges = [0, *ends.tolist()]
             kept = zip(
                 [0, *(edges[i + 1] for i in blank)],
@@ -220,6 +126,7 @@ class TextTable:
             at = d.names.index(column.name)
             cells = [line[at].strip() for _, line in rows]
             if column.numeric:
+                cells = [cell.replace("−", "-") for cell in cells]
                 readable = [c in ABSENT or bool(NUMBER[d.decimal].fullmatch(c)) for c in cells]
             elif column.name in self.formats:
                 dates = pd.to_datetime(
@@ -245,7 +152,7 @@ class TextTable:
 
 
 def read_text(location: Location, options: OpenOptions) -> Contents:
-    name, (text, encoding) = str(location), _head(location)
+    name, (text, encoding) = str(location), head_of(location)
     dialect, samples = sniff(text, name)
     cells = dict(zip(dialect.names, samples, strict=True))
     columns = [
@@ -273,11 +180,11 @@ def read_text(location: Location, options: OpenOptions) -> Contents:
             dtype = "f8" if whole_numbers(column) is None else "i8"
         labels[number] = replace(column, dtype=np.dtype(dtype))
     newline = ord("\n" if "\n" in text or "\r" not in text else "\r")
-    with _open(location, encoding) as file:
-        pieces = tuple(_scan(file, newline, dialect, name))
+    with open_text(location, encoding) as file:
+        pieces = tuple(scan(file, newline, dialect, name))
     if not pieces:
         raise DataError(f"{name} has a header but no rows.")
     table = TextTable(
-        name, Stream(partial(_open, location, encoding)), dialect, newline, pieces, formats
+        name, Stream(partial(open_text, location, encoding)), dialect, newline, pieces, formats
     )
     return table_contents(table, [replace(c, dtype=np.dtype(float)) for c in features], labels)

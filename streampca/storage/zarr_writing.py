@@ -61,7 +61,9 @@ class ChunkedArray:
     def _settings(self) -> list[Any]:
         plain = {"mode_spec": pcodec.ModeSpec.classic(), "delta_spec": pcodec.DeltaSpec.no_op()}
         pagings = map(pcodec.PagingSpec.equal_pages_up_to, self.pages)
-        return [pcodec.ChunkConfig(**plain, paging_spec=x) for x in pagings] or [pcodec.ChunkConfig()]
+        return [pcodec.ChunkConfig(**plain, paging_spec=x) for x in pagings] or [
+            pcodec.ChunkConfig()
+        ]
 
     def store(self, _number: int, box: Box, block: Array) -> None:
         if 0 in self.shape:

@@ -110,6 +110,12 @@ def test_smoothing_along_time():
         spca.denoise(data, smooth="sensor")
 
 
+def test_reduced_samples_keep_the_scatter():
+    reduced = spca.fit(B + 7).reduce_samples().values
+    close(reduced.T @ reduced, B.T @ B)
+    close(spca.fit(B, 1).reduce_samples(), [[0.8 * 200**0.5, 0.6 * 200**0.5]])
+
+
 def test_t2_and_q():
     model = spca.fit(B, 1)
     found = model.outliers(da.from_array(B, 2))

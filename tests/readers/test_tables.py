@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import streampca as spca
-from streampca.readers import text
+from streampca.readers import scanning
 from tests.support import assert_exact, close, low_rank
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -49,7 +49,7 @@ def is_the_frame(data):
 @pytest.mark.parametrize("how", SAVED)
 @pytest.mark.parametrize("piece", [2**23, 200])
 def test_a_table_as_people_save_it(monkeypatch, how, piece):
-    monkeypatch.setattr(text, "_PIECE_BYTES", piece)
+    monkeypatch.setattr(scanning, "_PIECE_BYTES", piece)
     Path("in.csv").write_bytes(SAVED[how])
     is_the_frame(spca.open("in.csv"))
 
@@ -103,6 +103,7 @@ def test_a_stray_word_names_its_place(row):
     [
         (b"", "is empty"),
         (b"a,b\n", "no rows|no column of numbers"),
+        (b"who,a,b\nx,1,2\ny,3,5\nTotal,4,7\n,,\n", "last row .* 'Total'"),
         (b"a,a\n1,2\n3,4\n", "two columns named 'a'"),
         (b'a,b\n"1,200","2,300"\n"4,100","5,900"\n', "decimals or thousands"),
         (b"a,b\n1,2\n3,4\n5,7\n5\n", "row 4 .* 1 cells"),
@@ -140,3 +141,8 @@ def test_embeddings_are_features_and_come_back_as_a_list():
     assert_exact(model := spca.fit("in.parquet"), VALUES)
     spca.write(model.denoise("in.parquet"), "out.parquet")
     close(np.stack(pd.read_parquet("out.parquet").vector), VALUES)
+
+
+def test_a_typeset_minus_sign():
+    Path("in.csv").write_text("a,b\n−1.5,2\n3,−4\n", "utf-8")
+    close(spca.open("in.csv"), [[-1.5, 2], [3, -4]])
