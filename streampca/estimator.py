@@ -15,9 +15,11 @@ except ImportError as error:
     ) from error
 
 from streampca.engine.source import is_dask
+from streampca.errors import OptionError
 from streampca.kernels import probabilistic
 from streampca.kernels.buffers import is_sparse
-from streampca.pca.fitting import fit, moments
+from streampca.options import FitOptions, parse
+from streampca.pca.fitting import fit, fit_with_moments, moments
 from streampca.pca.model import Model
 
 
@@ -69,7 +71,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _checked(self, X: Any, reset: bool, least: int = 1) -> Any:
         """Lazy data stays lazy, and its values are checked as they are read."""
         if is_dask(X) or isinstance(X, np.memmap) or hasattr(X, "store"):
-            X = X.to_dask_array() if hasattr(X, "to_dask_array") else X
+            if hasattr(X, "to_dask_array"):
+                validate_data(self, X._meta, reset=reset, skip_check_array=True)  # Its columns.
+                return X.to_dask_array()
             if reset:
                 self.n_features_in_ = X.shape[-1]
             return np.asarray(X) if isinstance(X, np.memmap) and not reset else X
@@ -90,23 +94,24 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> PCA:
         X = self._checked(X, reset=True, least=2)
         options = {"scale": self.scale, "missing": self.missing, "memory": self.memory}
-        self.__dict__.pop("moments_", None)
-        return self._adopt(fit(X, self._count(X.shape[0], X.shape[-1]), **options))
+        count = self._count(X.shape[0], X.shape[-1])
+        model, self.moments_ = fit_with_moments(
+            X, parse(FitOptions, {"n_components": count, **options})
+        )
+        return self._adopt(model)
 
     def partial_fit(self, X: Any, y: Any = None) -> PCA:
         """Add a batch of any size. The result equals `fit` on all batches so far."""
-        if hasattr(self, "model_") and not hasattr(self, "moments_"):
-            del self.model_  # `fit` keeps no moments, so this starts afresh.
-        X = self._checked(X, reset=not hasattr(self, "moments_"))
-        self.moments_: Any = getattr(self, "moments_", 0) + moments(
-            X, missing=self.missing, memory=self.memory
-        )
-        self.n_samples_seen_ = seen = self.moments_.count
+        if (before := getattr(self, "moments_", 0)) is None:
+            raise OptionError("That fit was too wide for a covariance, so no batch can be added.")
+        X = self._checked(X, reset=not before)
+        self.moments_ = added = before + moments(X, missing=self.missing, memory=self.memory)
+        self.n_samples_seen_ = seen = added.count
         count = self._count(seen, self.n_features_in_)
-        if seen < 2 or not self.moments_.sums.diagonal.any():
+        if seen < 2 or not added.sums.diagonal.any():
             return self
         count = min(count, int(seen)) if isinstance(count, int) else count
-        return self._adopt(fit(self.moments_, count, scale=self.scale))
+        return self._adopt(fit(added, count, scale=self.scale))
 
     def _adopt(self, model: Model) -> PCA:
         basis, n = model.basis, model.n_samples

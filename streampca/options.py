@@ -156,6 +156,8 @@ class OpenOptions(Options):
     """The columns of a table that are features."""
     labels: Names = None
     """The columns of a table that label the samples."""
+    header: bool | None = None
+    """Whether a text table has a header, where a first row of numbers leaves that open."""
     concat_dim: str | None = None
     """The dimension, present or new, along which files are joined."""
     storage_options: dict[str, Any] | None = Field(default=None, repr=False)

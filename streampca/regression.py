@@ -19,7 +19,7 @@ from streampca.errors import DataError, OptionError
 from streampca.kernels.buffers import Array, dense, runs
 from streampca.kernels.summarise import Recipe, placed, product_rows, summarise
 from streampca.kernels.sums import BadValue, Sums, empty, merge, take
-from streampca.layout.weighting import per_sample
+from streampca.layout.weighting import coordinate, per_sample
 from streampca.options import FitOptions, RegressOptions, parse
 from streampca.pca.applying import bind
 from streampca.pca.fitting import checked_plan, model_of
@@ -43,6 +43,8 @@ class Regression:
     target_mean: Array
     targets: Any
     """The labels of several targets, or None for one."""
+    names: tuple[str, ...] = ()
+    """The columns of the data that held the targets."""
 
     @property
     def coefficients(self) -> Any:
@@ -59,7 +61,7 @@ class Regression:
         # The prediction is itself a projection, on one direction per target.
         vectors = np.dot(self.slopes[: model.n_components].T, model.basis.vectors)
         basis = replace(model.basis, vectors=vectors, variance=(vectors**2).sum(axis=1))
-        bound = bind(replace(model, basis=basis), data)
+        bound = bind(replace(model, basis=basis), wrap(data).without(*self.names))
         values = projection.scores_of(*bound.operands) + self.target_mean
         labels = np.arange(1) if self.targets is None else self.targets
         result = bound.per_sample(values, "prediction", "target", labels)
@@ -158,6 +160,9 @@ def regress_setup(setup: Setup, y: Any, folds: int) -> Regression:
             "Join the data or lower `folds`."
         )
     (arranged,) = setup.scenes.values()
+    if isinstance(y, list) and all(isinstance(name, str) for name in y):
+        columns = {name: coordinate(arranged, name, "y").variable for name in y}
+        y = xr.Dataset(columns).to_dataarray("target")
     targets = per_sample(y, arranged, "y", trailing=True)
     several = targets.ndim > len(arranged.sample_sizes)
     targets = targets if several else targets[..., None]
@@ -215,8 +220,8 @@ def regress(data: Any, y: Any, *, folds: int = 5, **options: Any) -> Regression:
     Parameters
     ----------
     y
-        One value per sample, or several along a last axis: an array, a path, or the name of a
-        coordinate or label column. Samples whose target is NaN are left out.
+        One value per sample, or several along a last axis: an array, a path, or the names of
+        variables, coordinates or columns. Samples whose target is NaN are left out.
     folds
         Folds are contiguous runs of samples. The components are fitted anew in each.
     **options
@@ -224,7 +229,10 @@ def regress(data: Any, y: Any, *, folds: int = 5, **options: Any) -> Regression:
     """
     folds, checked = parse(RegressOptions, {"folds": folds}).folds, parse(FitOptions, options)
     given = wrap(data).with_lengths()
-    if is_path(y) and y not in list(given.dataset.variables):
+    named = y if isinstance(y, list) and all(isinstance(name, str) for name in y) else [y]
+    given = given.without(*named)
+    if is_path(y) and named is not y and str(y) not in given.dataset.coords and "." in str(y):
         (y,) = wrap(y).dataset.data_vars.values()
         y = y.data
-    return regress_setup(set_up({"the data": given}, checked), y, folds)
+    found = regress_setup(set_up({"the data": given}, checked), given.matched(y, "y"), folds)
+    return replace(found, names=tuple(name for name in named if isinstance(name, str)))

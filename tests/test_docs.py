@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 def stand_ins():
     example_files()
+    shutil.copytree("scene.zarr", "streampca-demo/cube.zarr")
     np.save("indian_pines.npy", (100 * cube()).values.astype("u2"))
     months = pd.date_range("2008-01-01", periods=36, freq="MS")
     field().assign_coords(time=months).rename("surface_temperature").to_netcdf("ostia_monthly.nc")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,3 +86,14 @@ def test_regress_reads_once_and_keeps_labels(here):
     close(found.cv_rmse, spca.regress(data, y.T, feature_dims="band").cv_rmse, 1e-6)
     close(found.predict(data), data[..., 3] - data[..., 9], 1e-5)
     close(found.coefficients, np.eye(20)[3] - np.eye(20)[9], 1e-5)
+
+
+def test_a_batch_after_a_fit_adds_to_it():
+    both = spca.PCA(3).fit(VALUES[:150]).partial_fit(VALUES[150:])
+    close(both.components_, spca.PCA(3).fit(VALUES).components_)
+
+
+def test_a_dask_frame_must_have_the_same_columns():
+    frame = dd.from_pandas(pd.DataFrame(VALUES, columns=list("abcdefghi")), npartitions=2)
+    with pytest.raises(ValueError, match="feature names"):
+        spca.PCA(3).fit(frame).transform(frame[list("bacdefghi")])

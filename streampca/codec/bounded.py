@@ -168,7 +168,7 @@ class Decoded:
     paths: tuple[str, ...]
     identity: str = field(default_factory=fresh_identity)
 
-    compressed = True
+    costly = True
     shape = property(lambda self: self.tiles.shape)
     chunks = property(lambda self: self.tiles.tile)
 

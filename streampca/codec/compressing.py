@@ -9,6 +9,7 @@ from typing import Any
 
 from streampca.codec import bounded, bounds, truncated
 from streampca.codec.summary import Compression
+from streampca.engine.matrix import Matrix
 from streampca.errors import OptionError
 from streampca.kernels.buffers import Array
 from streampca.kernels.spectrum import check_count
@@ -19,15 +20,21 @@ from streampca.pca.applying import tiled
 from streampca.pca.fitting import fit, settings_of
 from streampca.pca.loading import model_from
 from streampca.pca.model import Model
-from streampca.readers.containers import Data, wrap
+from streampca.readers.containers import Data, is_path, wrap
+from streampca.storage.formats import check_store
 from streampca.storage.location import Location
 from streampca.storage.producing import Output, inputs_of, produce_one, record
 from streampca.storage.staging import refuse_existing, refuse_overlap
 
 
-def check_target(target: Location) -> None:
-    if target.suffix in (".nc", ".npy", ".parquet", ".csv"):
-        raise OptionError(f"A compressed store is a zarr folder. End {target} in .zarr.")
+def in_tiles(data: Data, options: FitOptions, model: Model | None) -> tuple[Arranged, Matrix]:
+    """The data as a bounded store reads it."""
+    if model is None:
+        space = find_space(data.dataset, options, data.several, data.plain)
+        arranged = Arranged(data.dataset, space)
+    else:
+        arranged = align(data.dataset, model.space, data.several, data.plain)
+    return arranged, tiled(arranged.matrix, options.memory, eager=False)
 
 
 def preparer(
@@ -43,16 +50,10 @@ def preparer(
     if asked.max_error is None:
         assert model is not None
         return partial(truncated.output, model, data)
-    vectors = None
-    if model is None:
-        arranged = Arranged(
-            data.dataset, find_space(data.dataset, options, data.several, data.plain)
-        )
-    else:
-        arranged = align(data.dataset, model.space, data.several, data.plain)
+    (arranged, matrix), vectors = in_tiles(data, options, model), None
+    if model is not None:
         vectors = model.basis.vectors * model.basis.unit
         vectors = vectors if arranged.order is None else vectors[:, arranged.order]
-    matrix = tiled(arranged.matrix, options.memory, eager=False)
     check_count(asked.n_components, matrix.geometry.n, matrix.geometry.m)
     wanted = bounds.wanted_bounds(asked.max_error, arranged.space)
     if ends is None and bounds.is_relative(asked.max_error):
@@ -98,10 +99,11 @@ def compress(
     options, location = parse(FitOptions, fit_options), Location.of(target, storage_options)
     if n_components is None and max_error is None and model is None:
         raise OptionError("Say what may be lost: give max_error, n_components or model.")
-    check_target(location)
+    check_store(location)
     given = wrap(data).with_lengths()
     inputs = inputs_of(given.dataset)
-    refuse_overlap(location, inputs)
+    saved = [str(Location.of(model, storage_options))] if is_path(model) else []
+    refuse_overlap(location, inputs + saved)
     refuse_existing(location, overwrite)
     made = record(inputs, settings_of(asked) | settings_of(options))
     if model is not None:

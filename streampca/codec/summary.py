@@ -19,6 +19,8 @@ class Compression:
     rmse: float
     n_components: int
     """Under an error bound, the most that any tile uses."""
+    lost: int = 0
+    """Values that come back as NaN, since the model drops their sample or feature."""
 
 
 def measured(
@@ -35,4 +37,5 @@ def measured(
         max(values("max_error"), default=0.0),
         math.sqrt(sum(values("squares")) / max(sum(values("values")), 1)),
         int(max(values("max_components"), default=0)) if k is None else k,
+        int(sum(values("lost"))),
     )

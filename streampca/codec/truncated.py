@@ -13,6 +13,7 @@ from streampca.engine import projection
 from streampca.engine.grid import Box, extent
 from streampca.engine.mapping import read_again
 from streampca.engine.matrix import Positions
+from streampca.engine.progress import log
 from streampca.engine.source import Source, fresh_identity
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, cached_rows, dense, runs
@@ -31,14 +32,20 @@ from streampca.storage.zarr_writing import Group
 
 
 def _errors(_number: int, _box: Box, original: Any, restored: Array) -> Figures:
-    worst = squares = count = 0.0
+    worst = squares = count = lost = 0.0
     for rows in runs(len(restored), cached_rows(restored[:1].size)):
         error = np.abs(np.subtract(dense(original[rows]), restored[rows], dtype=np.float64)).ravel()
         if np.isnan(most := error.max(initial=0)):
+            lost += np.count_nonzero(np.isnan(restored[rows]) & ~np.isnan(dense(original[rows])))
             error = error[~np.isnan(error)]
             most = error.max(initial=0)
         worst, squares, count = max(worst, most), squares + np.dot(error, error), count + len(error)
-    return {"max_error": float(worst), "squares": float(squares), "values": count}
+    return {
+        "max_error": float(worst),
+        "squares": float(squares),
+        "values": count,
+        "lost": float(lost),
+    }
 
 
 def output(model: Model, data: Data, location: Location) -> Output:
@@ -69,6 +76,8 @@ def output(model: Model, data: Data, location: Location) -> Output:
         model.saved().output(location / names["model"]).finish([], {**made, **model.made})
         raw = sum(arranged.dataset[part.name].nbytes for part in space.parts)
         result = measured(location, raw, figures, model.n_components)
+        if result.lost:
+            log.warning("%s values of samples or features with gaps come back as NaN.", result.lost)
         group.seal({**made, "kind": "scores", **names, "measured": asdict(result)}, [])
         return result
 
@@ -88,7 +97,7 @@ class Restored:
     paths: tuple[str, ...]
     identity: str = field(default_factory=fresh_identity)
 
-    compressed = True
+    costly = True
     dtype = property(lambda self: self.scores.dtype)
 
     def _by_dim(self, samples: Any, features: Any) -> tuple[Any, ...]:

@@ -7,11 +7,11 @@ import numpy as np
 from streampca.engine.folding import Journal, Summarise, fold_sums
 from streampca.engine.matrix import Matrix
 from streampca.engine.planner import Plan
-from streampca.engine.problem import Problem, Solution, preparation, solution, variance, wanted
+from streampca.engine.problem import Problem, Solution, preparation, solution, wanted
 from streampca.engine.progress import log
 from streampca.engine.whitening import with_noise
 from streampca.kernels.buffers import result_dtype
-from streampca.kernels.precision import TOLERANCE, relative_rounding
+from streampca.kernels.precision import TOLERANCE, feature_errors
 from streampca.kernels.spectrum import NEGLIGIBLE, leading
 from streampca.kernels.sums import Sums, add_products
 
@@ -60,7 +60,7 @@ def solve(
     if sums.rounding is None:
         return found
     basis = found.basis
-    error = relative_rounding(sums) * np.dot(basis.vectors**2, variance(sums) * basis.factor**2)
+    error = np.dot(basis.vectors**2, feature_errors(sums) * basis.factor**2) / (sums.total - 1)
     if (error <= TOLERANCE * basis.variance + NEGLIGIBLE / 3 * basis.variance[0]).all():
         return found
     log.info("float32 products were too coarse for the last components: reading again in float64")

@@ -19,7 +19,7 @@ from streampca.engine.matrix import Matrix, Tile
 from streampca.engine.planner import Plan
 from streampca.engine.source import fresh_identity
 from streampca.kernels.buffers import Array
-from streampca.kernels.precision import allowed_rounding, lasting_rounding
+from streampca.kernels.precision import CHANCE, allowed_rounding, lasting_rounding
 from streampca.kernels.scoring import Partial
 from streampca.kernels.summarise import Recipe, extremes, placed, summarise
 from streampca.kernels.sums import Sums, empty, merge
@@ -46,24 +46,18 @@ class Journal(Protocol):
 
 @dataclass
 class Throttle:
-    """Called after each of `steps` steps; saves as often as it can in 2% of the time.
+    """Called after each step; saves as often as it can in 2% of the time."""
 
-    Saving that is quick also comes at least 32 times, so that even a short job loses little.
-    """
-
-    steps: int
+    at_least_every: float
+    """Steps. For saves that are small, so that even a short job loses little."""
     skipped: int = 0
     due: float = 0.0
-    cost: float = 0.0
 
     def __call__(self, save: Callable[[], None]) -> None:
         self.skipped += 1
-        behind = 32 * self.skipped >= self.steps and self.cost < 0.005
-        if (began := time.monotonic()) >= self.due or behind:
+        if (began := time.monotonic()) >= self.due or self.skipped >= self.at_least_every:
             save()
-            cost = time.monotonic() - began
-            self.skipped, self.due = 0, began + 50 * cost
-            self.cost = min(cost, self.cost or cost)
+            self.skipped, self.due = 0, began + 50 * (time.monotonic() - began)
 
 
 def segments(matrix: Matrix, length: int) -> list[tuple[int, range]]:
@@ -182,10 +176,10 @@ class Summarise:
         if self.single_for:
             wanted, standardised, blocks = self.single_for
             allowed = allowed_rounding(tile.values, wanted, standardised)
-            if allowed > 1e-7 / min(blocks, 100) ** 0.5:
+            if allowed > CHANCE / 2 / min(blocks, 400) ** 0.5:
                 sums = summarise(*arguments, single=True)
-                if lasting_rounding(sums, blocks) <= allowed:
-                    return sums, True
+                if sums.rounding is None or lasting_rounding(sums, blocks) <= allowed:
+                    return sums, sums.rounding is not None
         return summarise(*arguments), False
 
     def __call__(self, tiles: Iterable[Tile]) -> Sums:
@@ -214,7 +208,8 @@ def fold_sums(
 ) -> Sums:
     """The `Sums` of a matrix without panels, checkpointed in `journal` under `name`."""
     saved = journal.load(name) if journal else None
-    recipe, throttle = step.recipe, Throttle(min(len(matrix.rows) // plan.segment, MOST_RESULTS))
+    steps = min(len(matrix.rows) // plan.segment, MOST_RESULTS)
+    recipe, throttle = step.recipe, Throttle(steps // 32 if matrix.geometry.m <= 512 else steps)
     total = Sums.from_arrays(saved) if saved else empty(matrix.geometry.m, recipe.groups)
     done = int(saved["done"]) if saved else 0
 

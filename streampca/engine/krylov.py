@@ -21,7 +21,8 @@ def solve(matrix: Matrix, plan: Plan, problem: Problem) -> Solution:
     z = survey(matrix, plan, problem)
     asked = wanted(z.sums, problem, z.basis.factor)
     trace = float(energy(z.sums, problem, z.basis.factor).sum())
-    present, divisor = z.basis.present, z.sums.total - 1
+    # In units of the trace, so that no square of a residual leaves the range of float64.
+    present, divisor = z.basis.present, (z.sums.total - 1) * trace
     by_samples = matrix.geometry.n < present.sum() // 4
 
     def apply(block: Array) -> Array:
@@ -33,7 +34,7 @@ def solve(matrix: Matrix, plan: Plan, problem: Problem) -> Solution:
 
     size = matrix.geometry.n if by_samples else int(present.sum())
     values, vectors = _iterate(apply, size, asked, trace, plan)
-    spectrum = Spectrum(values, np.ascontiguousarray(vectors.T), trace, np.nan)
+    spectrum = Spectrum(values * trace, np.ascontiguousarray(vectors.T), trace, np.nan)
     if by_samples:
         spectrum = from_samples(z, spectrum, len(values))
     return solution(z.basis, z.sums, spectrum, asked)
@@ -75,7 +76,7 @@ def _iterate(
         good = (
             size if exact else _converged(values[: top.shape[1]], np.linalg.norm(residuals, axis=0))
         )
-        count = asked.choose(values[:good], trace) if good else None
+        count = asked.choose(values[:good] * trace, trace) if good else None
         if count is not None or exact:
             return values[:count], np.dot(space, mixes[:, :count])
         k = 2 * k if good >= k else k

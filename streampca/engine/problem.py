@@ -98,9 +98,13 @@ def wanted(sums: Sums, problem: Problem, factor: Array) -> Wanted:
             f'missing="drop_samples" leaves {rows} of {sums.samples:,} samples. '
             'Use "drop_features" or "fill".'
         )
-    if rows < 2 or sums.total <= 1:
-        weighted = f" of total weight {sums.total:g}" if rows >= 2 else ""
-        raise DataError(f"PCA needs at least 2 samples with values; the data has {rows}{weighted}.")
+    if rows < 2:
+        raise DataError(f"PCA needs at least 2 samples with values; the data has {rows}.")
+    if sums.total < 2 - 1e-9:
+        raise DataError(
+            f"sample_weights count samples, and these add up to {sums.total:g}. Multiply them so "
+            "that they add up to the number of samples."
+        )
     if not features:
         raise DataError('Every feature has gaps, so none is left. Use missing="fill".')
     if not (varying := int(np.count_nonzero(energy(sums, problem, factor)))):

@@ -12,7 +12,7 @@ import numpy as np
 from streampca.engine.mapping import Describe, Operation, per_sample, per_value, read_again
 from streampca.engine.matrix import Matrix, Tile
 from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array, cached_rows, runs
+from streampca.kernels.buffers import Array, cached_rows, dense, runs
 from streampca.kernels.scoring import Partial, combine, partial_scores, trust
 from streampca.options import Missing
 
@@ -69,13 +69,17 @@ class Projection:
         return result
 
     def distances(self, tile: Tile) -> Array:
-        """Per sample, T² and this panel's part of Q."""
+        """Per sample: T², this panel's part of Q, and whether it has values but was dropped."""
         scores = self.tile_scores(tile)
-        result = np.empty((2, len(scores)), self.dtype)
+        result = np.zeros((2 + (self.missing == "drop_samples"), len(scores)), self.dtype)
         np.dot(np.square(scores), (self.basis.whitening**2).astype(self.dtype), out=result[0])
         ones = np.ones(len(self.basis.factor), self.dtype)
         for rows, left in self._residuals(tile, scores):
             np.dot(np.square(left, out=left), ones, out=result[1, rows])
+        if len(result) > 2 and len(unscored := np.flatnonzero(np.isnan(result[0]))):
+            result[2, unscored] = (
+                ~np.isnan(dense(tile.values[unscored])) & self.basis.present
+            ).any(axis=1)
         return result.T
 
 
@@ -134,10 +138,12 @@ def contributions(matrix: Matrix, p: Projection, describe: Describe, eager: bool
 def _add_panels(parts: list[Array]) -> Array:
     if len(parts) == 1:
         return parts[0]
-    return np.column_stack([parts[0][:, 0], sum(part[:, 1] for part in parts)])
+    return np.column_stack([parts[0][:, 0], sum(part[:, 1:] for part in parts)])
 
 
 def distances(matrix: Matrix, p: Projection, describe: Describe, eager: bool) -> Any:
-    """T² and Q, shaped (samples…, 2)."""
+    """`Projection.distances`, along a last axis."""
     operation = Operation(lambda c: p.columns(c).distances, describe, "outliers", p.dtype, eager)
-    return per_sample(_with_scores(matrix, p, describe), operation, _add_panels, 2)
+    return per_sample(
+        _with_scores(matrix, p, describe), operation, _add_panels, 2 + (p.missing == "drop_samples")
+    )

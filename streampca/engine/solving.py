@@ -21,8 +21,8 @@ from streampca.engine.whitening import with_noise
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, dense
 from streampca.kernels.scoring import trust
-from streampca.kernels.summarise import refuse_infinity
-from streampca.kernels.sums import BadValue
+from streampca.kernels.summarise import extremes, refuse_infinity
+from streampca.kernels.sums import BadValue, widest
 
 MOST_FILLS = 50
 FLOAT64 = np.dtype(np.float64)
@@ -46,10 +46,10 @@ def solve(matrix: Matrix, plan: Plan, problem: Problem, journal: Journal | None 
         if bad.kind != "gap":
             raise
     # Fill the gaps from the model and fit the model to the filled data, in turns.
-    basis = _observed_means(matrix, plan, problem.groups)
+    basis, limits = _observed_means(matrix, plan, problem.groups)
     problem = replace(problem, extremes=False)  # Estimates are no part of the data's range.
     for _ in range(MOST_FILLS):
-        found = once(_filled(matrix, basis, plan.solver == "covariance"), problem)
+        found = once(_filled(matrix, basis, limits, plan.solver == "covariance"), problem)
         before, basis = basis.variance, found.basis
         if len(before) == len(basis.variance):
             slack = 1e-3 * basis.variance + 1e-9 * basis.variance.max(initial=0)
@@ -59,54 +59,48 @@ def solve(matrix: Matrix, plan: Plan, problem: Problem, journal: Journal | None 
     return found
 
 
-def _observed(groups: int, tiles: Iterable[Tile]) -> Array:
-    """Per group and feature, the weight and the weighted sum of the values that exist."""
+def _observed(groups: int, tiles: Iterable[Tile]) -> tuple[Array, Array | None]:
+    """Of the values that exist: the weight and weighted sum by group, and the extremes."""
     total: Any = 0
+    ends = None
     for tile in tiles:
         values = dense(tile.values)
         with tile.located():
             refuse_infinity(values)
         labels = np.zeros(len(values), int) if tile.groups is None else tile.groups
-        members = (labels == np.arange(groups)[:, None]) * (
-            1.0 if tile.weights is None else tile.weights
-        )
-        total = total + np.stack(
-            [np.dot(members, ~np.isnan(values)), np.dot(members, np.nan_to_num(values))]
-        )
-    return total  # type: ignore[no-any-return]
+        weights = 1.0 if tile.weights is None else tile.weights
+        members = (labels == np.arange(groups)[:, None]) * weights
+        total = total + np.stack([members @ ~np.isnan(values), members @ np.nan_to_num(values)])
+        ends = widest(ends, extremes(values))
+    return total, ends
 
 
-def _observed_means(matrix: Matrix, plan: Plan, groups: int) -> Basis:
+def _observed_means(matrix: Matrix, plan: Plan, groups: int) -> tuple[Basis, Array]:
+    """The means as a basis, and limits for estimates.
+
+    Each feature gets thrice its range, within that of all the data. Without limits,
+    the estimates for a feature that has few values drift to absurd ones.
+    """
     m = matrix.geometry.m
-    totals = np.zeros((2, groups, m))
+    totals, ends = np.zeros((2, groups, m)), np.full((2, m), np.nan)
 
-    def add(panel: int, part: Array) -> None:
-        totals[..., matrix.columns(panel)] += part
+    def add(panel: int, part: tuple[Array, Array]) -> None:
+        totals[..., columns := matrix.columns(panel)] += part[0]
+        ends[:, columns] = widest(ends[:, columns], part[1])
 
-    sweep(
-        matrix,
-        plan.threads,
-        plan.segment,
-        lambda _: partial(_observed, groups),
-        add,
-        "finding means",
-    )
+    step = partial(_observed, groups)
+    sweep(matrix, plan.threads, plan.segment, lambda _: step, add, "finding means")
     weight, total = totals
-    present = weight.sum(axis=0) > 0
+    present, none = weight.sum(axis=0) > 0, np.zeros(0)
     overall = total.sum(axis=0) / np.where(present, weight.sum(axis=0), 1)
     means = np.where(weight > 0, total / np.where(weight > 0, weight, 1), overall)
-    return Basis(
-        means,
-        np.zeros_like(means),
-        1.0 * present,
-        present,
-        np.zeros((0, m)),
-        np.zeros(0),
-        np.zeros(0),
-    )
+    basis = Basis(means, 0 * means, 1.0 * present, present, np.zeros((0, m)), none, none)
+    low, high = np.fmin.reduce(ends[0]), np.fmax.reduce(ends[1])
+    slack = (high - low) / 20
+    return basis, np.clip(2 * ends - ends[::-1], low - slack, high + slack)
 
 
-def _filled(matrix: Matrix, basis: Basis, whole: bool) -> Matrix:
+def _filled(matrix: Matrix, basis: Basis, limits: Array, whole: bool) -> Matrix:
     """The matrix with its gaps filled. Panels cannot score a sample, so that takes a pass first."""
     if not len(basis.variance):  # A component of zeros still tells blank samples from others.
         zeros = np.zeros((1, len(basis.factor)))
@@ -116,13 +110,15 @@ def _filled(matrix: Matrix, basis: Basis, whole: bool) -> Matrix:
         scores = scores_of(matrix, projection, lambda bad: bad, matrix.in_memory)
         matrix = matrix.adding(scores=np.asarray(scores))
     shares = trust(basis)
-    return replace(matrix, repair=lambda columns: partial(_repair, basis.columns(columns), shares))
+    return replace(
+        matrix, repair=lambda at: partial(_repair, basis.columns(at), shares, limits[:, at])
+    )
 
 
-def _repair(basis: Basis, shares: Array, tile: Tile) -> Tile:
+def _repair(basis: Basis, shares: Array, limits: Array, tile: Tile) -> Tile:
     values = dense(tile.values)
     if not (absent := np.isnan(values) & basis.present).any():
         return tile
     scores = Projection(basis, "fill", FLOAT64).tile_scores(tile)
     estimates = basis.restore(scores * shares, tile.groups, FLOAT64)
-    return replace(tile, values=np.where(absent, estimates, values))
+    return replace(tile, values=np.where(absent, estimates.clip(*limits, out=estimates), values))

@@ -134,7 +134,7 @@ def lazy(source: Source, grid: Grid | None = None, keep_sparse: bool = False) ->
         size = max(BLOCK_BYTES // source.dtype.itemsize, math.prod(source.shape) // 100_000)
         grid = Grid(source.shape, source.chunks)
         # A slice computes whole blocks, so chunks that are slow to decode are not joined.
-        grid = grid if getattr(source, "compressed", False) else grid.grown(size)
+        grid = grid if getattr(source, "costly", False) else grid.grown(size)
     keep_sparse = keep_sparse and density(source) < 1
     name = f"read-{tokenize(source.identity, grid.cuts, keep_sparse)}"
     reader = _readers.setdefault(name, Reader(source, grid, keep_sparse))

@@ -114,6 +114,7 @@ class Joined:
 
     paths = property(lambda self: tuple(path for part in self.parts for path in part.paths))
     density = property(lambda self: max(map(density, self.parts)))
+    costly = property(lambda self: getattr(self.parts[0], "costly", False))
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from streampca.codec.bounds import is_relative
 from streampca.engine.execution import budget, keeping
 from streampca.engine.planner import Budget, spelled
 from streampca.engine.progress import log
@@ -79,14 +80,16 @@ def _make(results: Results, targets: list[Target], stages: list[Stage]) -> list[
                 }
             found = output.finish(each, made)
             measured[target.name] = asdict(found) if found else results.figures.get(target.name, {})
-        if targets[0].file is None and survey.identity() != survey.first_identity:
+        if survey.changed(targets[0].file):
             raise DataError(
                 "The input changed while the job ran, so nothing was published. Run it again."
             )
         for target, stage in todo:
             stage.keep_note("whole", measured[target.name])
     for target, stage in zip(targets, stages, strict=True):
-        stage.publish(survey.made(target))
+        if stage.result.exists():  # Or an earlier run got this far.
+            survey.refuse_in_the_way(target)
+            stage.publish(survey.made(target))
     return [stage.note("whole") for stage in stages]
 
 
@@ -103,9 +106,9 @@ def _carry_out(survey: Survey, pending: list[Target]) -> tuple[Model | None, dic
         checked_plan(survey.setup)
 
     with ExitStack() as stack:
-        journal = stack.enter_context(
-            staged(survey.journal_target, digest(survey.token, job.memory))
-        )
+        ranged = job.outputs.compressed and is_relative(job.outputs.compressed.max_error)
+        token = digest(survey.token, job.memory, bool(ranged))  # A range needs the whole fit.
+        journal = stack.enter_context(staged(survey.journal_target, token))
         if job.cluster is not None:
             from streampca.jobs.clusters import connected
 

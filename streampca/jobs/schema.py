@@ -194,7 +194,7 @@ class Job(Options):
     @property
     def needs_model(self) -> bool:
         packed, without = self.outputs.compressed, {"data", "moments", "regression"}
-        if packed and packed.max_error is not None:
+        if packed and packed.max_error is not None and not self.model:
             without.add("compressed")
         return bool(set(self.outputs.asked) - without)
 

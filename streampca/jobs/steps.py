@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,18 +10,18 @@ from typing import Any
 import xarray as xr
 
 from streampca.codec import bounds
-from streampca.codec.compressing import preparer
+from streampca.codec.compressing import in_tiles, preparer
 from streampca.errors import OptionError
 from streampca.jobs.survey import Survey, Target
 from streampca.kernels.buffers import Array
-from streampca.options import AugmentOptions, CompressOptions
-from streampca.pca.applying import bind
+from streampca.options import AugmentOptions, CompressOptions, FitOptions
 from streampca.pca.fitting import fit, fit_setup, moments_of
 from streampca.pca.loading import load
 from streampca.pca.model import Model
 from streampca.pca.moments import Moments
 from streampca.pca.writing import dataset_of
-from streampca.readers.containers import Data, only_array
+from streampca.readers.containers import Data
+from streampca.readers.opening import only_array
 from streampca.regression import regress_setup
 from streampca.storage.formats import number_type, streamable, writer_for
 from streampca.storage.location import Location
@@ -37,7 +38,10 @@ def saved_model(survey: Survey) -> Model:
         options = survey.fit_options
         return fit(found, **{name: getattr(options, name) for name in options.model_fields_set})
     if job.fit is not None:
-        raise OptionError("The job has both `fit` and a saved `model`. Keep one.")
+        raise OptionError(
+            "A saved `model` is fitted already, so options such as n_components do not apply. "
+            "Leave out one or the other."
+        )
     return replace(found, memory=job.memory)
 
 
@@ -100,14 +104,23 @@ class Results:
         return self.fitted
 
     @cached_property
+    def _split(self) -> FitOptions:
+        """The job's options, with the model's dimensions where they name none."""
+        options = self.survey.fit_options
+        if self.fitted and not (options.sample_dims or options.feature_dims or self.data.plain):
+            return options.model_copy(update={"sample_dims": self.fitted.space.sample_dims})
+        return options
+
+    @cached_property
     def original(self) -> Any:
         """The input in the blocks that the other results read, so that it costs no pass."""
-        if self.fitted is None or self.survey.job.outputs.restored:
-            return self.data.dataset
-        bound = bind(self.fitted, self.data)
-        if bound.matrix.geometry.density < 1:
-            return self.data.dataset if self.data.several else only_array(self.data.dataset)
-        return bound.per_value(bound.matrix.lazy_variables)
+        dataset, outputs = self.data.dataset, self.survey.job.outputs
+        if (self.fitted or outputs.compressed) and not outputs.restored:
+            arranged, matrix = in_tiles(self.data, self._split, self.fitted)
+            if matrix.geometry.density == 1:
+                blocks = zip(arranged.space.parts, matrix.lazy_variables, strict=True)
+                dataset = dataset.assign({p.name: (p.dims, x, p.attrs) for p, x in blocks})
+        return dataset
 
     @cached_property
     def denoised(self) -> Any:
@@ -120,22 +133,28 @@ class Results:
         return self.model.transform(self.data, bool(asked and asked.whiten))
 
     def _regression(self, target: Target) -> Any:
-        y, dataset = self.survey.array(target.options.y), self.data.dataset
-        if isinstance(y, list) and all(isinstance(name, str) for name in y):
-            (training,) = self.survey.setup.scenes.values()
-            y = training.dataset.reset_coords(y)[y].to_dataarray("target").reset_coords(drop=True)
+        y = self.survey.for_training(self.survey.array(target.options.y))
         found = regress_setup(self.survey.setup, y, target.options.folds)
         best = found.n_components
         self.figures["regression"] = {
             "n_components": best,
             "cv_rmse": found.cv_rmse.values.tolist(),
         }
-        result = found.predict(replace(self.data, dataset=dataset)).to_dataset(name="prediction")
+        result = found.predict(self.data).to_dataset(name="prediction")
         return (
             result
             if target.location.suffix in (".npy", ".parquet")
             else result.assign(cv_rmse=found.cv_rmse)
         )
+
+    def _compressed(self, given: Any) -> Callable[[Location], Output]:
+        job = self.survey.job
+        asked = CompressOptions(n_components=given.n_components, max_error=given.max_error)
+        if asked.max_error is not None and not job.model:  # Each tile finds its own components.
+            return preparer(self.data, asked, self._split, None, self.ends)
+        if not (job.fit or job.model or job.outputs.denoised):
+            asked = CompressOptions()  # The fit has already kept just these components.
+        return preparer(self.data, asked, self._split, self.model, self.ends)
 
     def array(self, target: Target) -> Any:
         options = target.options
@@ -163,28 +182,14 @@ class Results:
             case "moments":
                 return moments_of(self.survey.setup).saved().output(place)
             case "compressed":
-                asked = CompressOptions(
-                    n_components=target.options.n_components, max_error=target.options.max_error
-                )
-                model = self.model if asked.max_error is None else None
-                options = self.survey.fit_options
-                if self.fitted and not (
-                    options.sample_dims or options.feature_dims or self.data.plain
-                ):
-                    options = options.model_copy(
-                        update={"sample_dims": self.fitted.space.sample_dims}
-                    )
-                if model and not (
-                    self.survey.job.fit or self.survey.job.model or self.survey.job.outputs.denoised
-                ):
-                    asked = CompressOptions()  # The fit has already kept just these components.
-                return preparer(self.data, asked, options, model, self.ends)(place)
+                return self._compressed(target.options)(place)
             case "report":
                 from streampca.report import page
 
+                shown = self.original if self.data.several else only_array(self.original)
                 some = self.model.n_components
                 return page.output(
-                    self.model, self.original, some and self.scores, some and self.denoised, place
+                    self.model, shown, some and self.scores, some and self.denoised, place
                 )
         dataset: xr.Dataset = dataset_of(self.array(target))
         dtype = number_type(getattr(target.options, "dtype", None))

@@ -5,15 +5,16 @@ from __future__ import annotations
 import fnmatch
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from streampca import __version__
-from streampca.codec.compressing import check_target
 from streampca.errors import OptionError
 from streampca.jobs.reading import JobFile
 from streampca.jobs.schema import Job
@@ -22,10 +23,10 @@ from streampca.options import FitOptions, OpenOptions, Options
 from streampca.pca.setup import Scenes, Setup, scenes_in, set_up
 from streampca.readers.containers import Data, from_files, wrap
 from streampca.readers.joining import stem
-from streampca.readers.opening import as_dataset, find_files, read_files
+from streampca.readers.opening import as_dataset, find_files, read_files, with_companions
 from streampca.storage.contents import Contents
 from streampca.storage.conventions import jsonable
-from streampca.storage.formats import number_type, writer_for
+from streampca.storage.formats import check_store, number_type, writer_for
 from streampca.storage.location import Location, overlap
 from streampca.storage.producing import record
 from streampca.storage.staging import recorded, refuse_existing, refuse_overlap, work_folder
@@ -104,13 +105,19 @@ class Survey:
             *(file for path in paths if path for file in find_files(self.locate(path))),
         ]
 
-    def identity(self) -> str:
-        """Changes when an input does."""
-        return digest([(str(file), sorted(file.files().items())) for file in self.everything_read])
+    def _versions(self, numbers: Iterable[int]) -> list[str]:
+        """For some of `everything_read`: what changes when the file does."""
+        files = (with_companions(self.everything_read[number]) for number in numbers)
+        return [digest([(str(x), sorted(x.files().items())) for x in each]) for each in files]
 
     @cached_property
-    def first_identity(self) -> str:
-        return self.identity()
+    def _first_versions(self) -> list[str]:
+        return self._versions(range(len(self.everything_read)))
+
+    def changed(self, file: int | None) -> bool:
+        """Whether one input file, or any, differs from when the job began."""
+        numbers = range(len(self.everything_read)) if file is None else [file]
+        return self._versions(numbers) != [self._first_versions[number] for number in numbers]
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -121,7 +128,14 @@ class Survey:
 
     @cached_property
     def token(self) -> str:
-        return digest(__version__, self.first_identity, self.settings)
+        return digest(__version__, self._first_versions, self.settings)
+
+    def _token(self, file: int | None) -> str:
+        """Without a fit, one file's results do not depend on the other files."""
+        if file is None or (self.job.needs_model and not self.job.model):
+            return digest(self.token, file)
+        versions = self._first_versions
+        return digest(__version__, versions[file], versions[len(self.files) :], self.settings)
 
     def made(self, target: Target) -> dict[str, Any]:
         """The record that goes into the target."""
@@ -143,18 +157,11 @@ class Survey:
                 )
                 location = self.locate(path, options.storage_options)
                 if name in ("model", "moments", "compressed"):
-                    check_target(location)
+                    check_store(location)
                 elif name != "report":
                     writer_for(location)
-                found.append(
-                    Target(
-                        name,
-                        options,
-                        location,
-                        file,
-                        digest(self.token, name, _given(options), file),
-                    )
-                )
+                token = digest(self._token(file), name, _given(options))
+                found.append(Target(name, options, location, file, token))
         self._refuse_clashes(found)
         return found
 
@@ -191,25 +198,20 @@ class Survey:
         places = [self.journal_target, *(target.location for target in self.targets)]
         return [place for place in places if work_folder(place).exists()]
 
+    def refuse_in_the_way(self, target: Target) -> None:
+        if not (work_folder(target.location) / "work/publishing.json").exists():
+            old = target.location.exists() and "job" in (recorded(target.location) or {})
+            why = "the input or the settings have changed since it was written" if old else ""
+            refuse_existing(target.location, self.job.overwrite, why)
+
     def pending(self) -> list[Target]:
         """The targets still to make. Refuses those that are in the way."""
-        resuming, found = work_folder(self.journal_target).exists(), []
+        keep, found = work_folder(self.journal_target).exists() or not self.job.overwrite, []
         for target in self.targets:
             record = recorded(target.location) if target.location.exists() else None
-            if (
-                record
-                and record.get("job") == target.token
-                and (resuming or not self.job.overwrite)
-            ):
-                continue
-            if not (work_folder(target.location) / "work/publishing.json").exists():
-                changed = (
-                    "the input or the settings have changed since it was written"
-                    if record and "job" in record
-                    else ""
-                )
-                refuse_existing(target.location, self.job.overwrite, changed)
-            found.append(target)
+            if not (keep and record and record.get("job") == target.token):
+                self.refuse_in_the_way(target)
+                found.append(target)
         return found
 
     @cached_property
@@ -247,7 +249,7 @@ class Survey:
         """An option's value, read from its file if it names one."""
         if not (isinstance(given, str) and given.endswith(_ARRAY_FILES)):
             return given
-        data = wrap(self.locate(given).path)
+        data = wrap(self.locate(given))
         array = next(iter(data.dataset.data_vars.values()))
         return (
             (array.data[..., 0] if array.shape[-1:] == (1,) else array.data)
@@ -272,13 +274,26 @@ class Survey:
         """The file that a report draws: the first, if they cannot be joined."""
         return None if len(self._parts) == 1 or self.job.model or len(self._scenes) == 1 else 0
 
+    def for_training(self, values: Any) -> Any:
+        """The part that `fit.select` picks, of an array that covers all of the samples."""
+        if not (self.job.fit and self.job.fit.select and hasattr(values, "shape")):
+            return values
+        whole = next(iter(self.reading_setup().scenes.values()))
+        sizes = whole.sample_sizes
+        if values.shape[: len(sizes)] != tuple(sizes.values()):
+            return values
+        array = xr.Variable([*sizes, "target"][: values.ndim], getattr(values, "variable", values))
+        return select(xr.Dataset({"y": array}, whole.sample_coords), self.job.fit.select)["y"]
+
     @cached_property
     def setup(self) -> Setup:
         training = self.job.fit.select if self.job.fit else None
         scenes = {
             n: replace(d, dataset=select(d.dataset, training)) for n, d in self._scenes.items()
         }
-        return set_up(scenes, self.fit_options)
+        weights = self.for_training(self.fit_options.sample_weights)
+        changes = {} if weights is None else {"sample_weights": weights}
+        return set_up(scenes, self.fit_options.model_copy(update=changes))
 
     def reading_setup(self, sample_dims: Any = None) -> Setup:
         """All the input as a matrix, for a job that only reads it."""

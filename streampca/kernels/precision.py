@@ -11,6 +11,8 @@ from streampca.kernels.sums import Sums
 
 TOLERANCE = 1e-5 / 3
 """The relative error that rounding may be estimated to cause: a third of what is promised."""
+CHANCE = 5e-7
+"""The relative error of one product, generously."""
 
 
 def probed(m: int) -> slice:
@@ -26,10 +28,16 @@ def _errors(sums: Sums) -> Array:
     return sums.rounding[np.ix_(kept, kept)] / size[kept] / size[kept, None]
 
 
-def relative_rounding(sums: Sums) -> float:
-    """The blocks' errors were added with their signs, so bias stays and chance errors cancel."""
+def feature_errors(sums: Sums) -> Array:
+    """How far float32 may have moved each feature's scatter.
+
+    Measured errors were added with their signs, so bias stays and chance errors cancel. They do
+    not cancel where a few products outweigh the rest, which the second term is for.
+    """
+    assert sums.peaks is not None
     error = _errors(sums)
-    return float(abs(error.diagonal().mean()) + np.sqrt(np.mean(error**2)))
+    measured = abs(error.diagonal().mean()) + np.sqrt(np.mean(error**2))
+    return measured * np.maximum(sums.diagonal, 0) + CHANCE * np.sqrt(sums.peaks)
 
 
 def lasting_rounding(sums: Sums, blocks: int) -> float:
@@ -74,6 +82,7 @@ def _bearable(values: Array, wanted: int | float, standardised: bool) -> float:
         return 0.0
     vector = vectors[wanted - 1]
     loadings = np.dot(vector, pilot) ** 2 / found[wanted - 1] if wide else vector**2
-    # Few rows inflate small eigenvalues, by up to the ratio of features to rows.
-    last = found[wanted - 1] * min(1, len(pilot) / m)
+    # Few rows inflate small eigenvalues: by the level of their tail, or by features over rows.
+    tail = found[min(2 * wanted, len(found) - 1)]
+    last = max(found[wanted - 1] - tail, found[wanted - 1] * min(1, len(pilot) / m))
     return float(TOLERANCE * last / np.dot(loadings, squares))

@@ -119,18 +119,24 @@ def _plain(values: Any, recipe: Recipe, single: bool) -> Sums | None:
     step = cached_rows(m) if recipe.diagonal else product_rows(m)
     ones, totals = np.ones(min(n, step), shift.dtype), np.zeros(m)
     scatter = np.zeros(m if recipe.diagonal else (m, m))
-    rounding = None
+    rounding = peaks = None
+    if single:
+        usual, peaks = np.median(np.square(pilot - shift).sum(axis=1)), np.zeros(m)
     for rows, buffer in shifted(values, shift, step):
         totals += np.dot(ones[: len(buffer)], buffer)
         if not np.isfinite(totals).all():
             return None
         product = np.einsum("ij,ij->j", buffer, buffer) if recipe.diagonal else _product(buffer)
         scatter += product
+        if peaks is not None:
+            if not product.trace() <= 16 * len(buffer) * usual:
+                return None  # A spike swamps the samples beside it, which float64 would keep.
+            peaks += product.diagonal().astype(np.float64) ** 2
         if single and rows.start == 0:
             probe = buffer[:, probed(m)].astype(np.float64)
             rounding = (product[probed(m), probed(m)] - np.dot(probe.T, probe)) * n / len(probe)
     add_products(scatter, totals[None] / n, np.array([-n]))
-    return replace(_sums(n, n, shift, totals / n, scatter), rounding=rounding)
+    return replace(_sums(n, n, shift, totals / n, scatter), rounding=rounding, peaks=peaks)
 
 
 def _product(buffer: Array) -> Array:

@@ -42,6 +42,8 @@ class Sums:
     """The position of one counted sample, to say where a gap is."""
     rounding: Array | None = None
     """Where products were in float32: the measured error of the scatter among `probed` features."""
+    peaks: Array | None = None
+    """(m,) with `rounding`: the summed squares of those products' diagonals."""
     jumps: Array | None = None
     """(m,) squared differences of neighbouring samples."""
     ends: Array | None = None
@@ -118,7 +120,6 @@ def merge(a: Sums, b: Sums, missing: Missing = "raise") -> Sums:
     if a.ends is not None and b.ends is not None:
         jumps = (b.ends[0] - a.ends[1]) ** 2 + a.jumps + b.jumps
         ends = np.stack([a.ends[0], b.ends[1]])
-    errors = [s.rounding for s in (a, b) if s.rounding is not None]
     return Sums(
         count=count,
         shift=np.where(in_a, a.shift, b.shift),
@@ -126,7 +127,8 @@ def merge(a: Sums, b: Sums, missing: Missing = "raise") -> Sums:
         scatter=scatter,
         seen=seen,
         gappy=a.gappy | b.gappy | differ,
-        rounding=sum(errors[1:], errors[0]) if errors else None,
+        rounding=_added(a.rounding, b.rounding),
+        peaks=_added(a.peaks, b.peaks),
         samples=a.samples + b.samples,
         dropped=a.dropped + b.dropped,
         first=a.first,
@@ -143,6 +145,10 @@ def widest(a: Array | None, b: Array | None) -> Array | None:
     if a is None or b is None:
         return b if a is None else a
     return np.stack([np.fmin(a[0], b[0]), np.fmax(a[1], b[1])])
+
+
+def _added(a: Array | None, b: Array | None) -> Array | None:
+    return b if a is None else a if b is None else a + b
 
 
 def _joined(*lists: Array | None) -> Array | None:

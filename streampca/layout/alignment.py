@@ -94,7 +94,11 @@ def positions(labels: Array, known: Array, what: str) -> Array | None:
     """Where each of `labels` is in `known`, or None if they are in the same order."""
     if labels.dtype.kind == known.dtype.kind == "f" and labels.dtype != known.dtype:
         labels, known = labels.astype(np.float32), known.astype(np.float32)
-    ours, theirs = pd.Index(known), pd.Index(labels)
+    ours, theirs = (pd.Index(each, tupleize_cols=False) for each in (known, labels))
+    if (ours.inferred_type == "string") != (theirs.inferred_type == "string"):
+        ours, theirs = (
+            pd.Index([str(x) for x in each]) for each in (ours, theirs)
+        )  # As in a file.
     if ours.equals(theirs):
         return None
     if ours.is_unique and theirs.is_unique and len(ours) == len(theirs):
@@ -107,9 +111,11 @@ def positions(labels: Array, known: Array, what: str) -> Array | None:
         for x, how in ((lacking, "absent"), (extra, "unknown"))
         if x
     ]
+    remedy = "Select or interpolate the data to the same labels."
+    if what == "'feature'":
+        remedy = "Give the same columns as in the fit, and list any others under `labels`."
     raise DataError(
-        f"The labels along {what} differ: {' and '.join(causes) or 'some are repeated'}. "
-        "Select or interpolate the data to the same labels."
+        f"The labels along {what} differ: {' and '.join(causes) or 'some are repeated'}. {remedy}"
     )
 
 
@@ -125,6 +131,15 @@ def _by_position(variable: xr.Variable, part: Part) -> dict[Any, Any]:
             f"{' × '.join(map(str, part.shape))} features. Give the same features as in the fit."
         )
     return {variable.dims[axis]: dim for axis, dim in zip(axes, part.feature_dims, strict=True)}
+
+
+def _alike(given: xr.Variable, known: xr.Variable) -> bool:
+    if set(given.dims) != set(known.dims):
+        return True
+    given = given.transpose(*known.dims)
+    if given.dtype.kind == known.dtype.kind == "f":
+        return np.allclose(given.values, known.values, rtol=1e-6, atol=0, equal_nan=True)
+    return given.equals(known)
 
 
 def _order(
@@ -144,29 +159,13 @@ def _order(
                 f"{part.shape[axis]}. Give the same features as in the fit."
             )
     for name, known in space.coords.items():  # Such as wavelengths, or a curved grid's latitudes.
-        if (
-            name in dataset.coords
-            and name not in names
-            and known.dims
-            and set(known.dims) <= set(names)
-        ):
-            known, given = (
-                known.isel({d: moved[d] for d in known.dims if d in moved}),
-                dataset.variables[name],
-            )
-            if (
-                known.dtype.kind == "f"
-                and set(given.dims) == set(known.dims)
-                and not np.allclose(
-                    given.transpose(*known.dims).values,
-                    known.values,
-                    rtol=1e-6,
-                    atol=0,
-                    equal_nan=True,
-                )
-            ):
+        along = set(known.dims)
+        if name in dataset.coords and name not in names and along and along <= set(names):
+            known = known.isel({dim: moved[dim] for dim in along if dim in moved})
+            if not _alike(dataset.variables[name], known):
                 raise DataError(
-                    f"The coordinate {name!r} differs. Interpolate the data to the same {name}."
+                    f"The coordinate {name!r} differs. Select or interpolate the data to the same "
+                    f"{name}, or drop that coordinate."
                 )
     axes = [part.feature_dims.index(names[dim]) for dim in variable.dims if dim in names]
     return index.transpose(axes).ravel() if moved or axes != sorted(axes) else None
@@ -183,7 +182,12 @@ def align(dataset: xr.Dataset, space: Space, several: bool, plain: bool) -> Arra
     for name, part in zip(names, space.parts, strict=True):
         variable = dataset.variables[name]
         check_numbers("The data", variable.dtype)
-        if plain or ("feature" in part.feature_dims and "feature" not in variable.dims):
+        table = part.feature_dims == ("feature",) and "feature" in set(dataset.coords) & set(
+            space.coords
+        )
+        if (plain and not table) or (
+            "feature" in part.feature_dims and "feature" not in variable.dims
+        ):
             dims = _by_position(variable, part)
         elif absent := [dim for dim in part.feature_dims if dim not in variable.dims]:
             raise DataError(

@@ -15,6 +15,11 @@ from streampca.errors import OptionError
 from streampca.options import suggest
 
 
+def _is_longitude(labels: xr.DataArray) -> bool:
+    named = str(labels.name).lower() in ("lon", "longitude")
+    return named or "east" in str(labels.attrs.get("units"))
+
+
 def _positions(dataset: xr.Dataset, name: str, wanted: Any) -> tuple[Any, Any]:
     """The dimension, and a position, a range or an array of positions along it."""
     if name not in dataset.dims and (name not in dataset.coords or dataset[name].ndim != 1):
@@ -42,9 +47,13 @@ def _positions(dataset: xr.Dataset, name: str, wanted: Any) -> tuple[Any, Any]:
                 if values.dtype.kind in "iufM" or dated
                 else numbers.sel(label=slice(*ends)).values
             )
-            if not len(found) and None not in ends:
-                found = ordered.sel(label=slice(*ends[::-1])).values
-            found = np.sort(found)[:: wanted.step]
+            backwards = not len(found) and None not in ends
+            if backwards and _is_longitude(labels):  # The range crosses the grid's seam.
+                sides = slice(ends[0], None), slice(None, ends[1])
+                found = np.concatenate([ordered.sel(label=side).values for side in sides])
+            else:
+                found = np.sort(ordered.sel(label=slice(*ends[::-1])) if backwards else found)
+            found = found[:: wanted.step]
         elif pd.api.types.is_list_like(wanted):
             found = np.concatenate([np.ravel(numbers.sel(label=label(each))) for each in wanted])
         else:

@@ -62,9 +62,12 @@ def spread(
     given: Any, sizes: Mapping[Any, int], coords: Any, option: str, trailing: bool = False
 ) -> Any:
     """Numbers for each cell of `sizes` and, if `trailing`, maybe along one more axis."""
-    if isinstance(given, pd.Series) and len(sizes) == 1 and (dim := next(iter(sizes))) in coords:
-        labelled = not isinstance(given.index, pd.RangeIndex)
-        given = xr.DataArray(given.to_numpy(), {dim: given.index} if labelled else None, [dim])
+    if isinstance(given, pd.Series | pd.DataFrame) and len(sizes) == 1:
+        dim = next(iter(sizes))
+        if dim in coords and not isinstance(given.index, pd.RangeIndex):
+            given = xr.DataArray(
+                given.to_numpy(), {dim: given.index.to_numpy()}, [dim, "target"][: given.ndim]
+            )
     if isinstance(given, xr.DataArray):
         more = {d: n for d, n in given.sizes.items() if d not in sizes} if trailing else {}
         values = _labelled(given, {**sizes, **more}, coords, option)

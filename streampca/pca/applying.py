@@ -12,16 +12,14 @@ import xarray as xr
 
 from streampca.engine import blas, projection
 from streampca.engine.execution import budget
-from streampca.engine.grid import Grid
-from streampca.engine.matrix import Matrix, Variable
+from streampca.engine.matrix import Matrix
 from streampca.engine.planner import tile
 from streampca.engine.projection import Projection
-from streampca.engine.source import InMemory, is_dask
-from streampca.errors import DataError, OptionError
+from streampca.errors import OptionError
 from streampca.kernels import limits, smoothing
 from streampca.kernels.buffers import result_dtype
 from streampca.layout.alignment import Arranged, Places, align
-from streampca.layout.space import check_numbers, named_dims
+from streampca.layout.space import named_dims
 from streampca.layout.weighting import group_numbers
 from streampca.readers.containers import Data, wrap
 
@@ -83,98 +81,11 @@ def bind(model: Model, given: Any, squared: bool = False) -> Bound:
 def transform(model: Model, given: Any, whiten: bool) -> Any:
     bound = bind(model, given)
     scores = projection.scores_of(*bound.operands, model.basis.whitening if whiten else None)
-    return bound.per_sample(scores, "scores", "component", model.numbers)
-
-
-def _components_of(model: Model, data: Data) -> tuple[xr.Variable, Any]:
-    """The scores with their components last, and which of the model's those are."""
-    if len(data.dataset.data_vars) != 1:
-        raise DataError("Scores are one array. Pick it from the Dataset.")
-    variable = data.dataset.variables[next(iter(data.dataset.data_vars))]
-    check_numbers("The scores", variable.dtype)
-    dim = "component" if "component" in variable.dims else variable.dims[-1]
-    which = np.arange(variable.sizes[dim])
-    if dim in data.dataset.coords:
-        names = pd.Series(data.dataset[dim].values).astype(str).str.removeprefix("component_")
-        numbered = names.str.isdigit().all() and (dim == "component" or "0" not in names.values)
-        which = names.to_numpy(int) - 1 if numbered else which
-    if len(which) and not 0 <= which.min() <= which.max() < model.n_components:
-        raise DataError(
-            f"The scores have components {which.min() + 1} to {which.max() + 1}, but the model has "
-            f"1 to {model.n_components}. Use the model that made them."
-        )
-    return variable.transpose(..., dim), which
-
-
-def inverse_transform(model: Model, given: Any, whiten: bool) -> Any:
-    data, space, basis = wrap(given), model.space, model.basis
-    scores, which = _components_of(model, data)
-    samples = scores.dims[:-1]
-    if len(samples) == len(space.sample_dims) and (data.plain or data.kind.endswith("frame")):
-        samples = space.sample_dims
-    if clash := set(samples) & set(space.feature_dims):
-        raise DataError(f"The scores have the feature dimension {clash.pop()!r}. Rename it.")
-    renamed, sizes = (
-        dict(zip(scores.dims, samples, strict=False)),
-        dict(zip(samples, scores.shape, strict=False)),
-    )
-    coords = {
-        renamed.get(name, name): xr.Variable([renamed[d] for d in v.dims], v.data, v.attrs)
-        if samples != scores.dims[:-1]
-        else v
-        for name in data.dataset.coords
-        if set((v := data.dataset.variables[name]).dims) <= set(renamed)
-    }
-    if data.kind == "frame":  # Its index labels the result; it is no coordinate of the fit.
-        coords.pop(samples[0], None)
-    coords = {**space.coords, **coords}
-
-    values, parts, blanks = scores.data, [], []
-    for part in space.parts:
-        dims = (
-            part.dims if set(samples) == set(space.sample_dims) else (*samples, *part.feature_dims)
-        )
-        shape = [
-            {**sizes, **dict(zip(part.feature_dims, part.shape, strict=True))}[d] for d in dims
-        ]
-        axes = (tuple(dims.index(d) for d in each) for each in (samples, part.feature_dims))
-        if np.isnan(shape).any():
-            blank = values[:, :1].map_blocks(
-                np.repeat, part.size, 1, chunks=(values.chunks[0], (part.size,))
-            )
-        else:
-            blank = InMemory(np.broadcast_to(np.zeros((), result_dtype(scores.dtype)), shape))
-        parts.append(replace(part, dims=dims))
-        blanks.append(Variable(blank, *axes))
-    arranged = Arranged(
-        xr.Dataset({"scores": ((*samples, "component"), values)}, coords),
-        replace(space, parts=tuple(parts), sample_dims=samples),
-    )
-    groups = model.grouping and group_numbers(model.grouping.name, arranged, model.grouping.labels)
-    eager = data.eager
-    if eager and is_dask(values):
-        values = values.compute()
-    matrix = Matrix(tuple(blanks)).adding(scores=values, groups=groups)
-    geometry = matrix.geometry
-    if (
-        is_dask(values) and matrix.known
-    ):  # Follow the scores' blocks, split where results are large.
-        rows = Grid(geometry.samples.shape, values.chunks[:-1])
-        geometry = replace(
-            geometry, samples=rows.shrunk(max(2**23 // space.size, 1)), in_memory=False
-        )
-    matrix = matrix.tiled(tile(geometry, budget(model.memory, local=eager), whole=True))
-
-    if not np.array_equal(which, np.arange(len(which))):
-        basis = replace(basis, vectors=basis.vectors[which], variance=basis.variance[which])
-    gains = np.sqrt(basis.variance[: len(which)]) if whiten else None
-    with_rule = Projection(basis, model.missing, result_dtype(scores.dtype))
-    arrays = projection.restored(matrix, with_rule, DataError, eager, gains)
-    variables = {
-        p.name: xr.Variable(p.dims, x, p.attrs) for p, x in zip(parts, arrays, strict=True)
-    }
-    return replace(data, original=data.original[[]] if data.kind.endswith("frame") else None).give(
-        variables, coords, space.attrs, space.several
+    result = bound.per_sample(scores, "scores", "component", model.numbers)
+    return (
+        result.assign_attrs(whitened="yes")
+        if whiten and isinstance(result, xr.DataArray)
+        else result
     )
 
 
@@ -244,16 +155,18 @@ def outliers(model: Model, given: Any, confidence: float) -> Any:
     rank = int(min(model.n_samples - 1, basis.present.sum()))
     q_limit = limits.q_limit(basis.variance, model.total_variance, model.squares, rank, confidence)
     alarm = (t2 > t2_limit) | (q > q_limit)
-    found = {
-        "t2": (dims, t2),
-        "q": (dims, q),
-        "t2_limit": t2_limit,
-        "q_limit": q_limit,
-        "alarm": (dims, alarm),
-    }
+    if model.missing == "drop_samples":  # A sample that cannot be checked is not thereby normal.
+        alarm = alarm | (both[..., 2] > 0)
+    columns = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit, "alarm": alarm}
     if bound.data.kind == "frame":
-        columns = {name: x[1] if isinstance(x, tuple) else x for name, x in found.items()}
         return pd.DataFrame(columns, bound.data.original.index)
+    if bound.data.kind == "dask frame":
+        numbers = da.stack([t2, q, alarm], axis=1).rechunk({1: -1})
+        frame = bound.per_sample(numbers, "outliers", "column", ["t2", "q", "alarm"])
+        return frame.assign(t2_limit=t2_limit, q_limit=q_limit, alarm=frame.alarm > 0)[
+            list(columns)
+        ]
+    found = {name: (dims, x) if name in ("t2", "q", "alarm") else x for name, x in columns.items()}
     variables = {name: xr.as_variable(value, name) for name, value in found.items()}
     coords = {name: c for name, c in bound.arranged.sample_coords.items() if name not in found}
     return bound.data.give(variables, coords, {"confidence": confidence}, several=True)

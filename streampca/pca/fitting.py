@@ -52,6 +52,8 @@ def model_of(
     basis, sums, noise = found.basis, found.sums, found.noise
     if noise is None and options.n_components == "auto":
         noise = np.sqrt(basis.level) * basis.unit
+        if len(basis.variance) > max(0.8 * found.wanted.rank, 10):
+            log.warning('Nearly every component counts as signal. Try scale="noise".')
     if grouping and not (kept := sums.count > 0).all():
         basis = replace(basis, shift=basis.shift[kept], offset=basis.offset[kept])
         grouping = replace(grouping, labels=grouping.labels[kept])
@@ -97,9 +99,9 @@ def fit_setup(setup: Setup, journal: Journal | None = None) -> tuple[Model, Solu
 
 def _fit_moments(given: Moments, options: FitOptions) -> Model:
     grouped = given.grouping and given.grouping.name
-    if isinstance(options.center, str) and options.center != grouped:
+    if "center" in options.model_fields_set and options.center not in (grouped or True, False):
         raise OptionError(
-            f"These moments were not made with center={options.center!r}. Pass it to `moments`."
+            f"These moments have center={grouped or True!r}. Make them with the one you want."
         )
     if options.sample_weights is not None or options.solver in ("gram", "krylov"):
         raise OptionError(
@@ -130,7 +132,7 @@ def _fit_moments(given: Moments, options: FitOptions) -> Model:
     )
 
 
-def _fit_plainly(data: Any, options: FitOptions) -> Model | None:
+def _fit_plainly(data: Any, options: FitOptions) -> tuple[Model, Solution] | None:
     """A small, tall matrix without gaps, for which setting up would take as long as the fit."""
     if type(data) is not np.ndarray or data.ndim != 2 or data.dtype.kind not in "iuf":
         return None
@@ -145,7 +147,18 @@ def _fit_plainly(data: Any, options: FitOptions) -> Model | None:
     except BadValue:
         return None
     dims = plain_dims(2)
-    return model_of(found, Space((Part(UNNAMED, dims, dims[1:], (m,), {}),), dims[:1]), None, o, ())
+    space = Space((Part(UNNAMED, dims, dims[1:], (m,), {}),), dims[:1])
+    return model_of(found, space, None, options, ()), found
+
+
+def fit_with_moments(data: Any, options: FitOptions) -> tuple[Model, Moments | None]:
+    """The model and, if the solver had them, the moments that it came from."""
+    quick = _fit_plainly(data, options)
+    model, found = quick or fit_setup(set_up(scenes_of(data, options), options))
+    if found.sums.scatter.ndim == 1:
+        return model, None
+    spacing = resolution(np.dtype(getattr(data, "dtype", float)))
+    return model, Moments(found.sums, model.space, model.grouping, model.missing, spacing)
 
 
 def fit(data: Any, n_components: Any = None, **options: Any) -> Model:
@@ -187,7 +200,7 @@ def fit(data: Any, n_components: Any = None, **options: Any) -> Model:
     checked = parse(FitOptions, {"n_components": n_components, **options})
     if isinstance(data, Moments):
         return _fit_moments(data, checked)
-    return _fit_plainly(data, checked) or fit_setup(set_up(scenes_of(data, checked), checked))[0]
+    return (_fit_plainly(data, checked) or fit_setup(set_up(scenes_of(data, checked), checked)))[0]
 
 
 def plan(data: Any, n_components: Any = None, **options: Any) -> Plan:

@@ -25,7 +25,7 @@ from streampca.options import (
     OutlierOptions,
     parse,
 )
-from streampca.pca import applying, augmenting
+from streampca.pca import applying, augmenting, restoring
 from streampca.pca.saving import Saved
 from streampca.pca.setup import QUICK_VALUES, Grouping
 
@@ -178,7 +178,7 @@ class Model:
 
     def inverse_transform(self, scores: Any, whiten: bool = False) -> Any:
         """Data in its own units from scores, which may cover only some of the components."""
-        return applying.inverse_transform(self, scores, whiten)
+        return restoring.inverse_transform(self, scores, whiten)
 
     def denoise(self, data: Any, smooth: Any = None) -> Any:
         """The data projected onto the components and back, in one read.
@@ -193,7 +193,8 @@ class Model:
         """Per sample: Hotelling's `t2`, the squared residual `q`, their limits, and `alarm`.
 
         Each limit holds for the share `confidence` of samples like those of the fit, if they are
-        Gaussian and independent. The result is a Dataset, or a frame for a frame.
+        Gaussian and independent. A sample that is dropped for its gaps raises the alarm. The result
+        is a Dataset, or a frame for a frame.
         """
         return applying.outliers(
             self, data, parse(OutlierOptions, {"confidence": confidence}).confidence

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from streampca.engine import planner
@@ -115,7 +116,9 @@ def scenes_in(parts: list[Contents], reading: OpenOptions, split: SplitOptions) 
 def scenes_of(data: Any, split: SplitOptions) -> Scenes:
     if is_path(data):
         return scenes_in(read_files(find_files(data), OpenOptions()), OpenOptions(), split)
-    if isinstance(data, list | tuple) and data and isinstance(data[0], xr.DataArray | xr.Dataset):
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    ragged = getattr(first, "ndim", 0) > 1 and len({np.shape(each) for each in data}) > 1
+    if ragged or isinstance(first, xr.DataArray | xr.Dataset | pd.DataFrame):
         return {f"item {number} of the list": wrap(each) for number, each in enumerate(data)}
     return {"the data": wrap(data)}
 
@@ -171,6 +174,8 @@ def resolution(dtype: np.dtype[Any]) -> float:
 
 
 def set_up(scenes: Scenes, options: FitOptions) -> Setup:
+    aside = options.sample_weights, options.weights
+    scenes = {name: data.without(*aside) if data.several else data for name, data in scenes.items()}
     arranged = _arranged(scenes, options)
     each = list(arranged.values())
     wide = each[0].space.size > 8192 or options.solver in ("gram", "krylov")
@@ -184,10 +189,12 @@ def set_up(scenes: Scenes, options: FitOptions) -> Setup:
         grouping = Grouping(options.center, np.unique(labels))
     matrices = [
         scene.matrix.adding(
-            weights=per_sample(options.sample_weights, scene, "sample_weights"),
+            weights=per_sample(
+                data.matched(options.sample_weights, "sample_weights"), scene, "sample_weights"
+            ),
             groups=grouping and group_numbers(grouping.name, scene, grouping.labels),
         )
-        for scene in each
+        for data, scene in zip(scenes.values(), each, strict=True)
     ]
     matrix = matrices[0] if len(each) == 1 else _stacked(matrices, each, options.memory)
     problem = Problem(

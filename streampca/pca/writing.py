@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from streampca.readers.containers import wrap
+from streampca.readers.frames import sample_labels
 from streampca.readers.tables import rises
 from streampca.storage.contents import UNNAMED
 from streampca.storage.formats import number_type, streamable, writer_for
@@ -25,11 +26,12 @@ def dataset_of(given: Any) -> xr.Dataset:
         given = given.drop(columns=list(ids))
     data = wrap(given).with_lengths()
     dataset = data.dataset.assign_coords({name: ("sample", x) for name, x in ids.items()})
-    if data.kind == "frame":
-        if given.index.name not in (None, "sample") and "sample" in dataset.coords:
-            dataset = dataset.drop_vars("sample")
-        if given.columns.name == "component":
-            dataset = dataset.rename({"feature": "component", UNNAMED: "scores"})
+    if data.kind == "dask frame":
+        text = [name for name in given.columns if name not in dataset.indexes["feature"]]
+        lengths = dataset[UNNAMED].variable.chunksizes["sample"]
+        dataset = dataset.assign_coords(sample_labels(given, text, lengths))
+    if data.kind == "frame" and given.columns.name == "component":
+        dataset = dataset.rename({"feature": "component", UNNAMED: "scores"})
     return dataset
 
 

@@ -34,7 +34,9 @@ def _header(file: Any, name: object) -> tuple[tuple[int, ...], bool, np.dtype[An
 def read_npy(location: Location, _options: OpenOptions) -> Contents:
     with location.open() as file:
         shape, fortran, dtype = _header(file, location)
-        source = RawArray(location.path, file.tell(), shape, dtype, fortran).check()
+        offset = file.tell()
+        file.seek(0)
+        source = RawArray(location.path, offset, shape, dtype, fortran, file.read(offset)).check()
     return Contents(str(location), {UNNAMED: Field(plain_dims(len(shape)), source)})
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import dask.array as da
@@ -19,8 +19,8 @@ from streampca.engine.source import InMemory, fresh_identity, is_dask, lazy, sou
 from streampca.errors import DataError
 from streampca.kernels.buffers import Array, is_sparse
 from streampca.options import OpenOptions
+from streampca.readers.frames import from_frame, from_row, in_order_of
 from streampca.readers.opening import as_dataset, find_files, only_array, read_files
-from streampca.readers.tables import Column, rises, sort_columns
 from streampca.storage.contents import UNNAMED, Field, plain_dims
 from streampca.storage.conventions import helpers, unpacked
 from streampca.storage.location import Location
@@ -62,7 +62,24 @@ class Data:
             return self
         values = variable.data.copy().compute_chunk_sizes()
         dataset = xr.Dataset({UNNAMED: (variable.dims, values)}, self.dataset.coords)
+        dataset.encoding = self.dataset.encoding
         return Data(dataset, self.kind, self.original)
+
+    def matched(self, given: Any, option: str) -> Any:
+        """Values for each sample, in the samples' order if both are pandas objects."""
+        both = self.kind == "frame" and isinstance(given, pd.Series | pd.DataFrame)
+        return in_order_of(self.original, given, option) if both else given
+
+    def without(self, *names: Any) -> Data:
+        """The same data with these variables, or columns of a table, as labels."""
+        dataset, named = self.dataset, [name for name in names if isinstance(name, str)]
+        if self.several:
+            return replace(self, dataset=dataset.set_coords(set(named) & set(dataset.data_vars)))
+        for name in named:
+            if name in dataset.indexes.get("feature", ()):
+                (column,) = dataset.sel(feature=name).data_vars.values()
+                dataset = dataset.drop_sel(feature=name).assign_coords({name: column.variable})
+        return replace(self, dataset=dataset)
 
     def give(
         self,
@@ -159,68 +176,6 @@ def _from_array(data: Any) -> tuple[Any, Kind]:
         raise DataError("The rows of the data differ in length. Pad them with NaN.") from None
 
 
-def _from_frame(frame: Any) -> Data:
-    lazily = is_dask(frame)
-
-    def column(name: Any, dtype: Any) -> Column:
-        if pd.api.types.is_numeric_dtype(dtype):
-            exact = np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
-            return Column(
-                name, exact if isinstance(dtype, np.dtype) else np.result_type(exact, np.float32)
-            )
-        if not lazily and dtype.kind == "O" and not isinstance(dtype, pd.CategoricalDtype):
-            _refuse_stray_words(frame[name])
-        return Column(name, np.dtype(object))
-
-    def is_counter(column: Column) -> bool:
-        if column.dtype.kind not in "iu":
-            return False
-        cells = frame[column.name]
-        return rises((cells.get_partition(0).compute() if lazily else cells).to_numpy())
-
-    columns = [column(name, dtype) for name, dtype in frame.dtypes.items()]
-    remedy = (
-        "Move it to the index if it labels the samples, or convert it to float if it is a feature."
-    )
-    features, labels = sort_columns("the frame", columns, OpenOptions(), is_counter, remedy)
-    names, dtype = [c.name for c in features], np.result_type(*{c.dtype for c in features})
-    numbers = frame[names] if labels else frame
-    coords: dict[Any, Any] = {"feature": pd.Index(names, tupleize_cols=False)}
-    if lazily:
-        values = numbers.astype(dtype).to_dask_array()
-    else:
-        values = numbers.to_numpy(dtype, **({"na_value": np.nan} if dtype.kind == "f" else {}))
-        coords |= {
-            c.name: ("sample", frame[c.name].to_numpy())
-            for c in labels
-            if c.name not in (UNNAMED, "feature")
-        }
-        if not isinstance(frame.index, pd.RangeIndex | pd.MultiIndex):
-            coords["sample"] = ("sample", frame.index.to_numpy())
-            coords.setdefault(frame.index.name or "sample", coords["sample"])
-    dataset = xr.Dataset({UNNAMED: (("sample", "feature"), values)}, coords)
-    return Data(dataset, "dask frame" if lazily else "frame", frame)
-
-
-def _refuse_stray_words(cells: Any) -> None:
-    """A column that one word turned into text must not quietly become a label."""
-    head = cells.head(1000).dropna()
-    if isinstance(head, pd.Series) and len(head) and isinstance(head.iloc[0], str | float | int):
-        words = head[pd.to_numeric(head, errors="coerce").isna()]
-        if len(head) - len(words) >= max(words.nunique(), 1) and (
-            len(words) or not isinstance(head.iloc[0], str)
-        ):
-            cause = (
-                f"row {words.index[0]!r} holds {words.iloc[0]!r}"
-                if len(words)
-                else "its dtype is object"
-            )
-            raise DataError(
-                f"Column {cells.name!r} looks like numbers, but {cause}. Convert it with "
-                "pandas.to_numeric, or move it to the index if it labels the samples."
-            )
-
-
 def _from_xarray(data: Any) -> Data:
     several = isinstance(data, xr.Dataset)
     dataset = (
@@ -277,7 +232,7 @@ def _unpacked(variable: xr.Variable) -> xr.Variable:
 def is_path(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return bool(data) and all(map(is_path, data))
-    return isinstance(data, str | os.PathLike)
+    return isinstance(data, str | os.PathLike | Location)
 
 
 def from_files(dataset: xr.Dataset) -> Data:
@@ -292,7 +247,9 @@ def wrap(data: Any) -> Data:
     if is_path(data):
         return from_files(as_dataset(read_files(find_files(data), OpenOptions()), OpenOptions()))
     if hasattr(data, "columns") and hasattr(data, "dtypes") and hasattr(data, "index"):
-        return _from_frame(data)
+        return Data(from_frame(data), "dask frame" if is_dask(data) else "frame", data)
+    if isinstance(data, pd.Series):
+        return Data(from_row(data), "array")
     values, kind = _from_array(data)
     if not values.ndim:
         raise DataError(

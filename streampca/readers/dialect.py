@@ -40,7 +40,6 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
-    quote: str
     escape: str | None
     decimal: str
     skip: int
@@ -49,7 +48,7 @@ class Dialect:
     """An empty name marks a column that only a trailing separator made."""
 
 
-def _separators(lines: list[str], name: str) -> tuple[str, str, str | None]:
+def _separators(lines: list[str], name: str) -> tuple[str, str | None]:
     """DuckDB's verdict on the last lines, which are data whatever stands above them."""
     body = lines[len(lines) // 2 :][-40:] if len(lines) > 3 else lines
     if sum(line.count('"') for line in body) % 2:
@@ -60,13 +59,13 @@ def _separators(lines: list[str], name: str) -> tuple[str, str, str | None]:
         with open(path := os.path.join(folder, "head.csv"), "w", encoding="utf-8") as file:
             file.write("\n".join(body) + "\n")
         settings = "all_varchar=true, ignore_errors=true" + ", delim=?" * len(forced)
-        query = f"SELECT Delimiter, Quote, Escape FROM sniff_csv(?, {settings})"
+        query = f"SELECT Delimiter, Escape FROM sniff_csv(?, {settings})"
         try:
             found = database.execute(query, [path, *forced]).fetchall()[0]
         except duckdb.Error:
             raise DataError(f"{name} is not a table with one separator. Save it as CSV.") from None
-    delimiter, _, escape = found
-    return delimiter, '"', "\\" if escape == "\\" else None
+    delimiter, escape = found
+    return delimiter, "\\" if escape == "\\" else None
 
 
 def is_numeric(cells: list[str]) -> bool:
@@ -89,86 +88,80 @@ def _decimal(columns: list[list[str]], delimiter: str, name: str) -> str:
     return ","
 
 
-def _is_header(row: list[str], below: list[list[str]]) -> bool:
-    """A row of numbers is a header only if it runs in order, as wavelengths do, and stands out."""
+def _is_header(row: list[str], below: list[list[str]], name: str) -> bool:
+    """A row of numbers is a header if it runs in order, as wavelengths do, and stands out."""
     numeric = [i for i, column in enumerate(zip(*below, strict=False)) if is_numeric(list(column))]
-    top = [row[i] for i in numeric]
-    if not below or not all(is_numeric([cell]) for cell in top) or not numeric:
+    if not numeric or not all(is_numeric([row[i]]) for i in numeric):
         return True
-    rest = [[line[i] for i in numeric] for line in below]
-    table = (
-        pd.DataFrame([top, *rest])
-        .replace(",", ".", regex=True)
-        .apply(pd.to_numeric, errors="coerce")
-    )
-    first, others = table.iloc[0].dropna(), table.iloc[1:]
-    ordered = (
-        len(first) > 1
-        and first.is_unique
-        and (first.is_monotonic_increasing or first.is_monotonic_decreasing)
-    )
-    counted = list(first) == list(range(len(first))) and (others % 1 > 0).any(axis=None)
+    cells = pd.DataFrame([[line[i] for i in numeric] for line in (row, *below)])
+    table = cells.replace(",", ".", regex=True).apply(pd.to_numeric, errors="coerce")
+    table = table.loc[:, table.iloc[0].notna()]
+    (first, others), steps = (table.iloc[0], table.iloc[1:]), np.diff(table.to_numpy(float))
+    ordered = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
+    if len(first) < 2 or not ordered[0]:
+        return False
     span = others.max() - others.min()
-    outside = (
-        (table.iloc[0] > others.max() + span) | (table.iloc[0] < others.min() - span)
-    ).mean() > 0.5
-    return bool(ordered and (counted or (outside and len(below) >= 5)))
+    outside = ((first > others.max() + span) | (first < others.min() - span)).mean() > 0.5
+    counted = list(first) == list(range(len(first))) and (others % 1 > 0).any(axis=None)
+    even = np.isclose(steps, steps[:, :1]).all(axis=1) & (len(first) > 2)
+    telling = (even[0] and even[1:].mean() < 0.2) or (len(first) > 4 and ordered[1:].mean() < 0.2)
+    if counted or (outside and len(below) >= 5) or (telling and len(first) > 9):
+        return True
+    if telling:
+        raise DataError(
+            f"The first row of {name} may be a header or a sample: its numbers run in order. "
+            "Say which with header=True or header=False."
+        )
+    return False
 
 
-def sniff(text: str, name: str) -> tuple[Dialect, list[list[str]]]:
+def _is_title(row: list[str], below: list[str], width: int, filled: int) -> bool:
+    """Too short or too empty for a header, or text with the real header still below it."""
+    wordy = not any(cell and is_numeric([cell]) for cell in (*row, *below))
+    cells = sum(map(bool, row))
+    sparse = cells < (2 if filled > 2 else filled) and not is_numeric([max(row)])
+    emptier = len(below) == width and cells < sum(map(bool, below))
+    commented = row[0].startswith("#")
+    return (
+        len(row) != width or (sparse and filled > 2) or (wordy and (sparse or emptier or commented))
+    )
+
+
+def _names_above(above: list[str], rows: list[list[str]], name: str) -> list[str]:
+    """Names for a table whose rows are as wide as no header."""
+    width = len(rows[0])
+    if len(above) == width - 1 > 1 and not any(is_numeric([cell]) for cell in above):
+        return ["", *above] if any(row[-1] for row in rows) else [*above, ""]  # As R writes.
+    if len(above) > width and all(above):
+        raise DataError(
+            f"The header of {name} has {len(above)} names for {width} columns. Mend it."
+        )
+    return [""] * width
+
+
+def sniff(text: str, name: str, header: bool | None) -> tuple[Dialect, list[list[str]]]:
     """The dialect, and the first cells of each column."""
     lines = [line for line in re.split(r"\r\n|\r|\n", text) if line.strip(' \t,;|"')]
     if not lines:
         raise DataError(f"{name} is empty.")
-    delimiter, quote, escape = _separators(lines, name)
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, quotechar=quote, escapechar=escape
-    )
-    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    rows = [(line, row) for line, row in rows if any(row)]
-    width = Counter(len(row) for _, row in reversed(rows)).most_common(1)[0][0]
-    filled = sum(any(row[i] for _, row in rows if len(row) == width) for i in range(width))
+    delimiter, escape = _separators(lines, name)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, escapechar=escape)
+    numbered = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+    ends = {line: row for line, row in numbered if any(row)}
+    rows = list(ends.values())
+    width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
+    filled = sum(any(row[i] for row in rows if len(row) == width) for i in range(width))
+    pairs = enumerate(zip(rows, [*rows[1:], []], strict=True))
+    top = next((at for at, pair in pairs if not _is_title(*pair, width, filled)), 0)
 
-    def is_title(at: int) -> bool:
-        """Too short or too empty for a header, or text with the real header still below it."""
-        row, below = rows[at][1], [row for _, row in rows[at + 1 : at + 2]]
-        wordy = not any(cell and is_numeric([cell]) for line in (row, *below) for cell in line)
-        sparse = sum(map(bool, row)) < (2 if filled > 2 else filled) and not is_numeric([max(row)])
-        emptier = (
-            wordy
-            and bool(below)
-            and len(below[0]) == width
-            and sum(map(bool, row)) < sum(map(bool, below[0]))
-        )
-        return (
-            len(row) != width
-            or (sparse and (filled > 2 or wordy))
-            or emptier
-            or (row[0][:1] == "#" and wordy)
-        )
-
-    top = next((at for at in range(len(rows)) if not is_title(at)), 0)
-    below = [row for _, row in rows[top + 1 :] if len(row) == width]
-    names, skip = rows[top][1], rows[top][0]
-    if not _is_header(names, below[:200]):
-        below, names, skip = [names, *below], [""] * width, rows[top - 1][0] if top else 0
-        if (
-            top
-            and len(header := rows[top - 1][1]) == width - 1 > 1
-            and not any(is_numeric([c]) for c in header)
-        ):
-            names = (
-                ["", *header] if any(row[-1] for row in below) else [*header, ""]
-            )  # As R writes.
-        elif top and len(header) > 1 and all(header) and width < len(header):
-            raise DataError(
-                f"The header of {name} has {len(header)} names for {width} columns. Mend it."
-            )
+    names, below = rows[top], [row for row in rows[top + 1 :] if len(row) == width]
+    if not (_is_header(names, below[:200], name) if header is None else header):
+        below, top = [names, *below], top - 1
+        names = _names_above(rows[top] if top >= 0 else [], below, name)
     columns = [list(column) for column in zip(*below, strict=True)] or [[] for _ in names]
     names = [n or (f"column{i}" if any(columns[i]) else "") for i, n in enumerate(names)]
-    return Dialect(
-        delimiter, quote, escape, _decimal(columns, delimiter, name), skip, tuple(names)
-    ), columns
+    decimal, skip = _decimal(columns, delimiter, name), [0, *ends][top + 1]
+    return Dialect(delimiter, escape, decimal, skip, tuple(names)), columns
 
 
 def date_format(cells: list[str], where: str) -> str | None:

@@ -21,12 +21,12 @@ class MismatchError(DataError):
 
 
 def _equal(a: Field | None, b: Field | None) -> bool:
-    if a is None or b is None or not (a.loaded and b.loaded):
-        return (a is None) == (b is None)
+    if a is None or b is None or a is b:
+        return a is b
     try:
-        return a.dims == b.dims and np.array_equal(
-            a.values, b.values, equal_nan=a.values.dtype.kind in "fM"
-        )
+        if a.dims != b.dims or a.values.shape != b.values.shape:
+            return False
+        return np.array_equal(a.load(), b.load(), equal_nan=a.values.dtype.kind in "fM")
     except TypeError:  # Dates of two calendars.
         return False
 
@@ -69,9 +69,6 @@ def _matched(first: Contents, other: Contents, dim: str) -> Contents:
             DataError,
         )
     for name, field in first.variables.items():
-        units = field.attrs.get("units"), other.variables[name].attrs.get("units")
-        if not same_units(*units):
-            raise differs(f"{name!r} is in {units[1]}, not {units[0]}. Convert one.", DataError)
         if field.dims != other.variables[name].dims:
             raise differs(
                 f"{name!r} has the dimensions {other.variables[name].dims}, not {field.dims}."
@@ -145,16 +142,29 @@ def _clock(field: Field) -> Any:
     )
 
 
+def _check_units(parts: list[Contents]) -> None:
+    declared: dict[str, tuple[Any, str]] = {}
+    for part in parts:
+        for name, field in part.variables.items():
+            if units := field.attrs.get("units"):
+                known, source = declared.setdefault(name, (units, part.name))
+                if not same_units(units, known):
+                    cause = f"{name!r} is in {units}, not {known}"
+                    raise DataError(f"{part.name} differs from {source}: {cause}. Convert one.")
+
+
 def join(parts: list[Contents], dim: str | None) -> Contents:
     first = parts[0]
     if len(parts) == 1 and (dim is None or dim in first.sizes):
         return first
+    _check_units(parts)
     dim = dim or _guess_dim(first, parts[1])
     parts = [first, *(_matched(first, other, dim) for other in parts[1:])]
     new, coords = dim not in first.sizes, {}
     for name, field in first.coords.items():
         fields = [part.coords.get(name) for part in parts]
-        if dim not in field.dims and name != dim and all(_equal(field, other) for other in fields):
+        fixed = dim not in field.dims and name != dim
+        if fixed and (field.dims or all(_equal(field, other) for other in fields)):
             coords[name] = field
         elif dim in field.dims or (new and not field.dims):
             for part, other in zip(parts, fields, strict=True):

@@ -31,7 +31,7 @@ _SUFFIXES = {
     "netcdf.read_hdf5": ".h5 .hdf5 .he5 .hdf",
     "parquet.read_parquet": ".parquet .parq .pq",
     "text.read_text": ".csv .tsv .txt .tab .gz .bz2 .xz .zip .zst",
-    "raster.read_raster": ".tif .tiff .hdr .img .dat .bsq .bil .bip",
+    "raster.read_raster": ".tif .tiff .hdr .img .dat .raw .bin .bsq .bil .bip",
 }
 _READERS = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 _REMOTE = ("parquet.read_parquet", "text.read_text")
@@ -90,6 +90,15 @@ def find_files(path: Any, storage_options: dict[str, Any] | None = None) -> list
     if not (matches := [m for m in matches if not os.path.basename(m).startswith(".")]):
         raise FileError(f"No file matches {location}. Check the folder and the pattern.")
     return [replace(location, path=match.rstrip("/")) for match in natsorted(matches)]
+
+
+def with_companions(file: Location) -> list[Location]:
+    """The file and, for an ENVI image or its header, the other of the two."""
+    stem = os.path.splitext(file.path)[0]
+    if file.fs is not None or not os.path.exists(f"{stem}.hdr"):
+        return [file]
+    paths = (stem + suffix for suffix in ("", *_SUFFIXES["raster.read_raster"].split()))
+    return [file, *(Location(path) for path in paths if os.path.isfile(path))]
 
 
 def _read(location: Location, options: OpenOptions) -> Contents:
@@ -206,6 +215,8 @@ def open(path: Any, variable: Any = None, **options: Any) -> xr.DataArray | xr.D
         A value that means "missing", besides those that the file declares.
     columns, labels
         For a table: the columns that are features, and those that label the samples.
+    header
+        Whether a CSV file has one, where a first row of numbers leaves that open.
     concat_dim
         The dimension along which files are joined. A new name stacks them.
     storage_options

@@ -58,13 +58,11 @@ class ParquetTable:
                 values, present = np.full((len(stored), column.width), np.nan, column.dtype), values
                 values[~np.isnan(lengths)] = present
             return values
-        kind = {"O": pa.string(), "M": pa.timestamp("ns"), "m": pa.duration("ns")}.get(
-            column.dtype.kind
-        )
+        kind = pa.string() if column.dtype.kind == "O" else pa.from_numpy_dtype(column.dtype)
         if pa.types.is_nested(stored.type) or "binary" in str(stored.type):
             return np.array([str(each) for each in stored.to_pylist()], object)
         try:
-            return stored.cast(kind or pa.from_numpy_dtype(column.dtype), safe=False).to_numpy()
+            return stored.cast(kind, safe=False).to_numpy()
         except pa.ArrowInvalid as error:
             raise DataError(
                 f"{self.name}, column {column.name!r}: {error}. Mend it or leave it out."
@@ -78,7 +76,10 @@ def _column(file: Any, described: Any) -> Column:
         width = getattr(kind, "list_size", None) or _first_length(file, described.name)
         kind = kind.value_type
     if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
-        return Column(described.name, np.dtype("m8[ns]" if types.is_duration(kind) else "M8[ns]"))
+        unit = "ns" if getattr(kind, "unit", "") == "ns" else "us"  # Nanoseconds end in 2262.
+        return Column(
+            described.name, np.dtype(f"{'m' if types.is_duration(kind) else 'M'}8[{unit}]")
+        )
     if types.is_decimal(kind):
         return Column(described.name, np.dtype(float))
     if not (types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind)):

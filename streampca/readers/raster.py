@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass, field
-from glob import escape, glob
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from streampca.engine.source import fresh_identity
 from streampca.errors import FileError
 from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
+from streampca.readers.opening import with_companions
 from streampca.storage.contents import UNNAMED, Contents, Field
 from streampca.storage.location import Location, reading
 from streampca.storage.raw import RawArray
@@ -43,19 +43,9 @@ def _data_file(location: Location) -> str:
     """People name an ENVI image by its header; GDAL wants the file beside it."""
     if location.suffix != ".hdr":
         return location.path
-    stem = location.path[:-4]
-    for path in sorted(glob(f"{escape(stem)}*")):
-        if path[len(stem) :].lower() in (
-            "",
-            ".img",
-            ".dat",
-            ".raw",
-            ".bin",
-            ".bsq",
-            ".bil",
-            ".bip",
-        ):
-            return path
+    for file in with_companions(location):
+        if file.suffix not in (".hdr", ".tif", ".tiff"):
+            return file.path
     raise FileError(
         f"{location} is a header, and its image is not beside it. Give the image's path."
     )

@@ -64,14 +64,14 @@ def row_ends(content: bytes, newline: int, dialect: Dialect) -> tuple[Array, lis
     """Where each row ends, and which rows hold nothing."""
     data = np.frombuffer(content, np.uint8)
     ends = np.flatnonzero(data == newline)
-    if dialect.quote.encode() in content:
-        quotes = np.flatnonzero(data == ord(dialect.quote))
+    if b'"' in content:
+        quotes = np.flatnonzero(data == ord('"'))
         if dialect.escape:
             quotes = quotes[data[quotes - 1] != ord(dialect.escape)]
         ends = ends[np.searchsorted(quotes, ends) % 2 == 0]
     starts, filler = (
         np.concatenate([[0], ends + 1])[:-1],
-        f" \t\r\n{dialect.delimiter}{dialect.quote}".encode(),
+        f' \t\r\n"{dialect.delimiter}'.encode(),
     )
     is_filler = np.isin(np.arange(256), list(filler))
     suspects = np.flatnonzero(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from itertools import accumulate
 from typing import Any, Protocol
 
@@ -59,6 +59,16 @@ def rises(values: Array) -> bool:
     return bool(whole and (values[1:] > values[:-1]).all())
 
 
+def refuse_rounding(values: Array, dtype: np.dtype[Any], name: Any, where: str) -> None:
+    """Whole numbers beside floats become floats, which must hold them."""
+    narrowing = values.dtype.kind in "iu" and values.itemsize == 8 and dtype.kind == "f"
+    if narrowing and max(int(values.max(initial=0)), -int(values.min(initial=0))) > 2**53:
+        raise DataError(
+            f"Column {name!r} of {where} has whole numbers that are too long for float64, like "
+            "ids. Make it a label, or convert it to float if it is a feature."
+        )
+
+
 def _find(
     names: Sequence[Any] | None, columns: Sequence[Column], option: str, where: str
 ) -> list[Column]:
@@ -103,16 +113,31 @@ def sort_columns(
     return features, [c for c in columns if c in labels or not (c.numeric or c.name in taken)]
 
 
+class Labels:
+    """A table's label columns. They are parsed together, and the last few pieces are kept."""
+
+    def __init__(self, table: Table, columns: list[Column]) -> None:
+        self.table, self.columns = table, columns
+        self._piece = lru_cache(8)(partial(table.read, columns=columns))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Labels, (self.table, self.columns)
+
+    def read(self, piece: int, column: Column) -> Array:
+        return self._piece(piece)[self.columns.index(column)].copy()
+
+
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """Some columns of a table as a matrix or, for a `label`, one column as a vector."""
+    """Some columns of a table as a matrix or, given `labels`, one of those as a vector."""
 
     table: Table
     columns: tuple[Column, ...]
-    label: bool = False
+    labels: Labels | None = None
     identity: str = field(default_factory=fresh_identity)
 
     paths = property(lambda self: (self.table.name,))
+    label = costly = property(lambda self: self.labels is not None)
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -140,7 +165,9 @@ class Columns:
             return concatenated([self._piece(piece)[rows, *region[1:]] for piece, rows in pieces])
 
     def _piece(self, piece: int) -> Array:
-        if self.label or (len(self.columns) == 1 and self.columns[0].width):
+        if self.labels:
+            return self.labels.read(piece, self.columns[0]).astype(self.dtype, copy=False)
+        if len(self.columns) == 1 and self.columns[0].width:
             return self.table.read(piece, self.columns)[0].astype(self.dtype, copy=False)
         rows = self.table.lengths[piece]
         values = np.empty((rows, self._starts[-1]), self.dtype, order="F")
@@ -149,6 +176,7 @@ class Columns:
         for first in range(0, len(self.columns), step):
             found = self.table.read(piece, self.columns[first : first + step])
             for number, column in enumerate(found, first):
+                refuse_rounding(column, self.dtype, self.columns[number].name, self.table.name)
                 values[:, self._starts[number] : self._starts[number + 1]] = column.reshape(
                     rows, -1
                 )
@@ -157,11 +185,11 @@ class Columns:
 
 def table_contents(table: Table, features: list[Column], labels: list[Column]) -> Contents:
     names = np.array([name for column in features for name in column.features], object)
-    coords = {"feature": Field(("feature",), names)}
+    coords, shared = {"feature": Field(("feature",), names)}, Labels(table, labels)
     for column in labels:
         name = (
             f"{column.name}_" if column.name in ("feature", "component", UNNAMED) else column.name
         )
-        coords[name] = Field(("sample",), Columns(table, (column,), label=True))
+        coords[name] = Field(("sample",), Columns(table, (column,), shared))
     data = Field(("sample", "feature"), Columns(table, tuple(features)))
     return Contents(table.name, {UNNAMED: data}, coords)

@@ -66,9 +66,8 @@ class TextTable:
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=d.delimiter,
-                    quote_char=d.quote,
                     escape_char=d.escape or False,
-                    newlines_in_values=d.quote.encode() in content,
+                    newlines_in_values=b'"' in content,
                 ),
                 pyarrow.csv.ConvertOptions(
                     column_types=types,
@@ -101,7 +100,6 @@ class TextTable:
         reader = csv.reader(
             text,
             delimiter=d.delimiter,
-            quotechar=d.quote,
             escapechar=d.escape,
             skipinitialspace=True,
         )
@@ -153,7 +151,7 @@ class TextTable:
 
 def read_text(location: Location, options: OpenOptions) -> Contents:
     name, (text, encoding) = str(location), head_of(location)
-    dialect, samples = sniff(text, name)
+    dialect, samples = sniff(text, name, options.header)
     cells = dict(zip(dialect.names, samples, strict=True))
     columns = [
         Column(n, np.dtype(float if is_numeric(cells[n]) else object)) for n in dialect.names if n
@@ -171,7 +169,8 @@ def read_text(location: Location, options: OpenOptions) -> Contents:
     for number, column in enumerate(labels):
         values = [cell for cell in cells[column.name] if cell not in ABSENT]
         if found := date_format(values, f"Column {column.name!r} of {name}"):
-            formats[column.name], dtype = found, "M8[ns]"
+            fine = any(re.search(r"\.\d{7}", value) for value in values)
+            formats[column.name], dtype = found, "M8[ns]" if fine else "M8[us]"
         elif not all(
             NUMBER[dialect.decimal].fullmatch(v) and not re.match(r"0\d", v) for v in values
         ):

@@ -23,7 +23,15 @@ PACKING = (
 )
 """Attributes that describe stored numbers, and would misdescribe computed ones."""
 _EAGER_VALUES = 2**20
-_NANOSECONDS = {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"}
+_CLOCKS = {
+    np.dtype(f"{kind}8[{unit}]"): attrs
+    for unit, word in (("ns", "nanoseconds"), ("us", "microseconds"))
+    for kind, attrs in (
+        ("M", {"units": f"{word} since 1970-01-01", "calendar": "proleptic_gregorian"}),
+        ("m", {"units": word, "dtype": f"timedelta64[{unit}]"}),
+    )
+}
+"""How lazy dates and durations are stored: as numpy's own integers."""
 
 
 @dataclass(frozen=True)
@@ -95,8 +103,9 @@ def _converted(field: Field, convert: Any, dtype: Any, attrs: dict[str, Any]) ->
 
 def _as_times(attrs: dict[Any, Any], raw: Array) -> Array:
     variable = xr.Variable([f"dim_{axis}" for axis in range(raw.ndim)], raw, attrs)
-    if attrs == _NANOSECONDS and raw.dtype == np.int64:
-        return raw.view("M8[ns]")
+    for dtype, clock in _CLOCKS.items():
+        if attrs == clock and raw.dtype == np.int64:
+            return raw.view(dtype)
     with warnings.catch_warnings(action="ignore"):
         spans = "dtype" in attrs
         coder = xr.coders.CFTimedeltaCoder() if spans else xr.coders.CFDatetimeCoder()
@@ -155,11 +164,10 @@ def decoded(
 
 
 def _as_text(values: Array) -> Array:
-    return np.where(pd.isna(values), "", values).astype(np.dtypes.StringDType()).astype(object)
-
-
-def _as_nanoseconds(values: Array) -> Array:
-    return values.astype("M8[ns]").view(np.int64)
+    return np.frompyfunc(str, 1, 1)(
+        np.where(pd.isna(values), "", values.astype(str) if values.dtype.kind == "S" else values),
+        out=np.empty(values.shape, object),
+    )
 
 
 def encoded(variable: xr.Variable) -> xr.Variable:
@@ -172,11 +180,14 @@ def encoded(variable: xr.Variable) -> xr.Variable:
         data = np.asarray(variable.values)
     variable, kind = xr.Variable(variable.dims, data, attrs), data.dtype.kind
     if variable.chunks is not None:
-        if kind == "M":
-            data, attrs = data.map_blocks(_as_nanoseconds, dtype=np.int64), attrs | _NANOSECONDS
-        elif kind not in "biuf":
+        if kind in "Mm":
+            dtype = data.dtype if data.dtype in _CLOCKS else np.dtype(f"{kind}8[us]")
+            data, attrs = data.astype(dtype).view(np.int64), attrs | _CLOCKS[dtype]
+        elif kind not in "biufc":
             data = data.map_blocks(_as_text, meta=np.empty((0,) * data.ndim, object))
         return xr.Variable(variable.dims, data, attrs)
+    if kind == "O" and data.size and isinstance(data.flat[0], tuple):
+        return xr.Variable(variable.dims, _as_text(data), attrs)
     variable = xr.coders.CFTimedeltaCoder().encode(xr.coders.CFDatetimeCoder().encode(variable))
     data = variable.values
     if data.dtype.kind == "O":

@@ -38,6 +38,11 @@ def writer_for(target: Location) -> Callable[[xr.Dataset, Location], Output]:
     return _WRITERS[target.suffix]
 
 
+def check_store(target: Location) -> None:
+    if target.suffix in (".nc", ".npy", ".parquet", ".csv"):
+        raise OptionError(f"Models and compressed stores are zarr folders. End {target} in .zarr.")
+
+
 def number_type(dtype: Any) -> np.dtype[Any] | None:
     try:
         if dtype is None or np.dtype(dtype).kind in "iuf":

@@ -94,6 +94,13 @@ class Location:
     def is_folder(self) -> bool:
         return os.path.isdir(self.path) if self.fs is None else self._fresh.isdir(self.path)
 
+    def names(self) -> list[str]:
+        """Of what is directly in this folder."""
+        found = (
+            os.listdir(self.path) if self.fs is None else self._fresh.ls(self.path, detail=False)
+        )
+        return [os.path.basename(name.rstrip("/")) for name in found]
+
     def files(self) -> dict[str, tuple[int, str]]:
         """Size and version of this file (named "") or of every file in this folder."""
         if self.fs is not None:

@@ -16,9 +16,11 @@ import pyarrow.parquet as pq
 import xarray as xr
 
 from streampca import __version__
+from streampca.engine.execution import budget
 from streampca.engine.grid import Box, Grid
+from streampca.engine.planner import spelled
 from streampca.engine.source import BLOCK_BYTES
-from streampca.errors import OptionError
+from streampca.errors import BudgetError, OptionError
 from streampca.kernels.buffers import Array
 from streampca.storage.location import Location
 from streampca.storage.producing import Figures, Output, Sink
@@ -73,13 +75,9 @@ def _across(dataset: xr.Dataset) -> Any:
     """The dimension whose labels become columns, if any."""
     first = max(dataset.data_vars.values(), key=lambda variable: variable.ndim)
     named = [dim for dim in ("component", "feature", "target") if dim in first.dims]
-    return (
-        named[0]
-        if named
-        else first.dims[-1]
-        if first.ndim > 1 and len(dataset.data_vars) == 1
-        else None
-    )
+    if named:
+        return named[0]
+    return first.dims[-1] if first.ndim > 1 and len(dataset.data_vars) == 1 else None
 
 
 def parquet_output(dataset: xr.Dataset, location: Location) -> Output:
@@ -94,7 +92,14 @@ def parquet_output(dataset: xr.Dataset, location: Location) -> Output:
     # Blocks must be runs of consecutive rows: whole along all dimensions but the first.
     per_index = math.prod(list(sizes.values())[1:]) * width * first.dtype.itemsize
     lead = next(iter(sizes))
-    cuts = Grid((sizes[lead],), (first.chunksizes[lead],)).grown(4 * BLOCK_BYTES // per_index)
+    cuts = Grid((sizes[lead],), (first.variable.chunksizes[lead],)).grown(
+        4 * BLOCK_BYTES // per_index
+    )
+    if (need := 5 * cuts.size * per_index) > (allowed := budget(None).ceiling) and len(sizes) > 1:
+        raise BudgetError(
+            f"Putting these blocks into the order of rows needs about {spelled(need)}, and "
+            f"{spelled(allowed)} is allowed. Use .zarr, or smaller chunks along {lead!r}."
+        )
     chunks = (cuts.chunks[0], *((n,) for n in list(sizes.values())[1:]))
 
     arrays, columns = [], []
@@ -102,13 +107,8 @@ def parquet_output(dataset: xr.Dataset, location: Location) -> Output:
     for name in (*labels, *dataset.data_vars):
         variable = dataset.variables[name]
         if across in variable.dims:
-            prefix = (
-                "component_"
-                if across == "component"
-                else ""
-                if len(dataset.data_vars) == 1
-                else f"{name}_"
-            )
+            prefix = "" if len(dataset.data_vars) == 1 else f"{name}_"
+            prefix = "component_" if across == "component" else prefix
             columns.append([f"{prefix}{label}" for label in dataset[across].values])
             variable = variable.transpose(*sizes, across)
         else:

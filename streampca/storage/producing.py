@@ -21,7 +21,7 @@ from streampca.engine.fusing import fused
 from streampca.engine.grid import Grid
 from streampca.engine.source import fresh_identity, readers_in
 from streampca.storage.conventions import jsonable
-from streampca.storage.location import Location
+from streampca.storage.location import Location, without_secrets
 from streampca.storage.staging import Stage, refuse_existing, refuse_overlap, staged
 from streampca.storage.zarr_reading import FORMAT, store_of
 
@@ -81,7 +81,7 @@ def inputs_of(dataset: xr.Dataset) -> list[str]:
         for name, layer in getattr(graph, "layers", {}).items():
             if name.startswith("original-") and not name.startswith("original-read-"):
                 paths += [path for thing in layer.values() for path in _files_in(thing)]
-    return list(dict.fromkeys(str(path) for path in paths if path))
+    return list(dict.fromkeys(without_secrets(str(path)) for path in paths if path))
 
 
 def _work(
@@ -132,8 +132,10 @@ def produce(
         if journal:
             journal.keep_note("written", None)
         for output, stage in zip(outputs, stages, strict=True):
+            stage.keep_note("birth", fresh_identity())  # Other jobs' notes of it are now void.
             stage.result.remove()
             output.create()
+        births = [stage.note("birth") for stage in stages]
         state = {"stages": births, "done": 0, "figures": [{} for _ in sinks]}
 
     def checkpoint() -> None:
@@ -142,7 +144,7 @@ def produce(
 
     if sinks:
         work, owners = _work(sinks, memory, tuple(str(stage.folder) for stage in stages))
-        throttle = Throttle(len(owners))
+        throttle = Throttle(len(owners) // 32)
 
         def count(results: list[Figures | None]) -> None:
             for owner, figures in zip(owners[state["done"]], results, strict=True):

@@ -25,6 +25,8 @@ class RawArray:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     fortran: bool = False
+    header: bytes = b""
+    """What the file began with when it was opened."""
     identity: str = field(default_factory=fresh_identity)
 
     @property
@@ -65,6 +67,8 @@ class RawArray:
         self.check()
         with open(self.path, "rb") as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            if mapped[: len(self.header)] != self.header:
+                raise FileError(f"{self.path} was replaced after it was opened. Open it again.")
             order: Any = "F" if self.fortran else "C"
             view = np.ndarray(self.shape, self.dtype, mapped, self.offset, order=order)[region]
             if not view.size or not region or view.flags.forc:

@@ -102,8 +102,6 @@ class Stage:
     def publish(self, record: dict[str, Any] | None = None) -> None:
         """Move the result into place. A `record` lets a job recognise a plain file later."""
         result, target = self.result, self.target
-        if not result.exists():  # An earlier run got this far.
-            return
         plain = not result.is_folder()
         if target.fs is None:
             if record and plain:  # A rename keeps size and time, so the receipt can go first.
@@ -142,7 +140,6 @@ def staged(target: Location, token: str | None = None) -> Iterator[Stage]:
         with (_lease if target.fs else _lock)(work_folder(target), target):
             if token is None or stage.note("token") != token:
                 _clear(stage)
-                stage.keep_note("birth", fresh_identity())
                 stage.keep_note("token", token)
             try:
                 yield stage

@@ -27,7 +27,6 @@ from streampca.storage.location import Location, reading
 MARK = "streampca"
 """The root attribute, written last, that says what a store of ours is."""
 FORMAT = 1
-numcodecs.blosc.use_threads = False  # Tasks are the threads here.
 warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3")
 _DECODERS = {
     "zstd": numcodecs.Zstd,
@@ -152,9 +151,22 @@ def _metadata(location: Location) -> dict[str, Any]:
         return json.loads((location / "zarr.json").read() or "{}")
 
 
+def contents_checksum(metadata: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(metadata.get("consolidated_metadata"), sort_keys=True).encode())
+
+
+def _attributes(location: Location) -> dict[str, Any]:
+    """xarray copies our mark into stores of its own. Their list of contents gives them away."""
+    attrs = (metadata := _metadata(location)).get("attributes", {})
+    mark = attrs.get(MARK)
+    if isinstance(mark, dict) and (mark.get("kind"), mark.get("format")) == ("data", FORMAT):
+        return attrs if mark.get("checksum") == contents_checksum(metadata) else {}
+    return attrs
+
+
 def mark_of(location: Location) -> dict[str, Any] | None:
     """What streampca recorded in a store that it wrote, or None for any other folder."""
-    mark = _metadata(location).get("attributes", {}).get(MARK)
+    mark = _attributes(location).get(MARK)
     return mark if isinstance(mark, dict) and "kind" in mark else None
 
 
@@ -166,11 +178,10 @@ def metadata_checksum(location: Location, attrs: dict[str, Any]) -> int:
 
 
 def checked_mark(location: Location) -> dict[str, Any] | None:
-    attrs = _metadata(location).get("attributes", {})
+    attrs = _attributes(location)
+    # A mark whose own name was damaged is still known by its keys.
     marks = [
-        x
-        for x in attrs.values()
-        if isinstance(x, dict) and ("guarded" in x or x is attrs.get(MARK))
+        x for key, x in attrs.items() if isinstance(x, dict) and (key == MARK or "guarded" in x)
     ]
     if not marks:
         return None
@@ -220,9 +231,12 @@ def open_fields(location: Location, listed: Any = None) -> tuple[dict[str, Field
 
 
 def read_group(location: Location, listing: dict[str, Any] | None = None) -> Contents:
-    """A store's contents. `listing` is what `write_group` returned, if we wrote it."""
+    """A store's contents. `listing` is that of its `Group`, if we wrote it."""
     if listing is None:
         return decoded(str(location), *open_fields(location))
     fields, attrs = open_fields(location, listing["arrays"])
     fields = {name: fields[stored] for stored, name in listing["arrays"].items()}
+    if listing.get("kind") == "data" and set(location.names()) - {"zarr.json", *listing["arrays"]}:
+        added = open_fields(location)[0].items()
+        fields |= {name: field for name, field in added if name not in listing["arrays"]}
     return decoded(str(location), fields, attrs, set(listing["coords"]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import warnings
@@ -25,7 +26,7 @@ from streampca.kernels.buffers import Array
 from streampca.storage.conventions import encoded_dataset, jsonable
 from streampca.storage.location import Location
 from streampca.storage.producing import Figures, Output, Sink
-from streampca.storage.zarr_reading import MARK, metadata_checksum
+from streampca.storage.zarr_reading import MARK, contents_checksum, metadata_checksum
 
 
 @dataclass(frozen=True)
@@ -181,11 +182,14 @@ class Group:
 
 
 def _finish(group: Group, _figures: list[Figures], made: dict[str, Any]) -> None:
-    group.seal({**made, "kind": "data"})
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # It spares plain xarray a warning and a listing.
+    group.seal()
+    with warnings.catch_warnings(action="ignore"):  # This spares plain xarray a warning.
         zarr.consolidate_metadata(group.location.store())
+    file = group.location / "zarr.json"
+    metadata = json.loads(file.read() or "")
+    mark = {**made, "kind": "data", **group.listing, "checksum": contents_checksum(metadata)}
+    metadata["attributes"][MARK] = mark
+    file.replace_with(json.dumps(metadata, indent=2).encode())
 
 
 def zarr_output(dataset: xr.Dataset, location: Location) -> Output:

@@ -95,6 +95,16 @@ def sklearn_sparse(path, k):
     return lambda: PCA(k, random_state=0).fit(values).explained_variance_
 
 
+def without_numba(path, k):
+    from streampca.kernels import sparse
+
+    def product(values, data, weighted):
+        return (values.T.astype(float) @ values.astype(float)).toarray()
+
+    sparse.sparse_product = product
+    return peers.ours(path, k)
+
+
 def sparse(bench):
     import scipy.sparse
 
@@ -118,6 +128,9 @@ def sparse(bench):
         peer := bench.time(sklearn_sparse, path, 20, peer=True),
         ours.value,
     )
+    plain = bench.time(without_numba, path, 20, peer=True)
+    show(case, "streampca with scipy's product in place of numba", plain, ours.value)
+    bench.target(f"{case}: speed-up from numba", plain.seconds / ours.seconds, "≥", 1.5)
     bench.target(f"{case}: speed-up over scikit-learn", peer.seconds / ours.seconds, "≥", 1)
     bench.target(f"{case}: peak GB", ours.peak / GB, "≤", 1)
     bench.done_with(path)

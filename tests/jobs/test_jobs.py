@@ -161,3 +161,35 @@ def test_outputs_record_what_made_them(job):
     assert made["version"] == spca.__version__
     assert made["input"][0].endswith("cube.zarr")
     assert made["settings"]["fit"]["scale"] == "std"
+
+
+def test_under_a_saved_model_a_new_file_adds_only_its_own_results():
+    spca.fit(field(), 2, sample_dims="time").save("model.zarr")
+    outputs = {"compressed": {"path": "out/{stem}.zarr", "max_error": 0.1}}
+    for number in range(2):
+        field(seed=number).to_netcdf(f"{number}.nc")
+        done = spca.run({"input": "*.nc", "model": "model.zarr", "outputs": outputs}).outputs
+        assert [each["written"] for each in done] == [False] * number + [True]
+        assert done[-1]["n_components"] == 2
+
+
+def test_a_file_of_targets_follows_the_training_period():
+    np.save("x.npy", values := low_rank(100, 3))
+    np.save("y.npy", values[:, 0] + np.where(np.arange(100) < 50, 0, 1000))
+    fit, outputs = (
+        {"select": {"sample": {"stop": 50}}},
+        {"regression": {"path": "p.npy", "y": "y.npy"}},
+    )
+    spca.run({"input": "x.npy", "fit": fit, "outputs": outputs})
+    close(np.load("p.npy"), values[:, 0], 1e-6)
+
+
+def test_the_image_behind_an_envi_header_is_watched():
+    Path("a.hdr").write_text(
+        "ENVI\nsamples = 4\nlines = 2\nbands = 2\ndata type = 1\ninterleave = bsq\n"
+    )
+    Path("a.img").write_bytes(bytes(16))
+    spca.run(job := {"input": "a.hdr", "outputs": {"data": "out.zarr"}})
+    Path("a.img").write_bytes(bytes(range(16)))
+    with pytest.raises(spca.StreamPCAError, match="have changed"):
+        spca.run(job)

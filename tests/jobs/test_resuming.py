@@ -74,20 +74,9 @@ def test_a_polite_stop_keeps_the_work(here, number):
 
 
 def test_a_full_disk_keeps_the_work_and_a_changed_input_voids_it(here, monkeypatch):
-    job, store = make_job(here, outputs={"denoised": "out/clean.zarr"}), ChunkedArray.store
-
-    def filling(self, number, box, block):
-        if number == 6:
-            raise OSError(28, "No space left on device")
-        store(self, number, box, block)
-
+    job = make_job(here, outputs={"denoised": "out/clean.zarr"})
     for change in 0, 1:
-        with (
-            monkeypatch.context() as patch,
-            pytest.raises(spca.StreamPCAError, match="No space.*carry on"),
-        ):
-            patch.setattr(ChunkedArray, "store", filling)
-            spca.run(job, overwrite=True)
+        stopped_at(monkeypatch, job, 6, overwrite=True)
         if change:
             zarr.open_array("in.zarr", mode="r+")[:100] = 0
         with Opens(here / "in.zarr/c") as reads:
@@ -123,3 +112,38 @@ def test_on_an_object_store_the_lock_is_a_lease(s3, monkeypatch):
     lease.write(left)  # As a run that died would leave it.
     spca.write(np.eye(2), url, storage_options=options)
     assert np.array_equal(spca.open(url, storage_options=options), np.eye(2))
+
+
+def stopped_at(monkeypatch, job, block, **options):
+    store = ChunkedArray.store
+
+    def filling(self, number, box, values):
+        if number == block:
+            raise OSError(28, "No space left on device")
+        store(self, number, box, values)
+
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(spca.StreamPCAError, match="No space.*carry on"),
+    ):
+        patch.setattr(ChunkedArray, "store", filling)
+        spca.run(job, **options)
+
+
+def test_work_that_another_job_began_again_is_not_taken_as_done(here, monkeypatch):
+    job = make_job(here, outputs={"scores": "out/scores.zarr", "denoised": "out/clean.zarr"})
+    stopped_at(monkeypatch, job, 6)
+    stopped_at(monkeypatch, job, 1, set=["outputs.scores=null"])
+    spca.run(job)
+    xr.testing.assert_equal(spca.open("out/clean.zarr"), spca.denoise("in.zarr", 3))
+
+
+def test_a_folder_that_appears_during_a_job_is_left_alone(here, monkeypatch):
+    def intrude(*_):
+        Path("out/scores").mkdir(exist_ok=True)
+        Path("out/scores/thesis.txt").write_text("years of work")
+
+    monkeypatch.setattr(ChunkedArray, "store", intrude)
+    with pytest.raises(spca.StreamPCAError, match="already exists"):
+        spca.run(make_job(here, 2, {"scores": "out/scores"}))
+    assert os.listdir("out/scores") == ["thesis.txt"]

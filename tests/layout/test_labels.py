@@ -236,3 +236,18 @@ def test_a_panel_that_is_read_in_blocks_gives_the_same_model(here, monkeypatch, 
     monkeypatch.setattr("streampca.engine.planner.BLOCK_BYTES", 2000)
     assert len(spca.plan("in.zarr", 3, solver="gram", **options).gram_tiling.rows) > 1
     close(spca.fit("in.zarr", 3, solver="gram", **options).components, expected.components, 1e-6)
+
+
+def test_a_coordinate_of_text_must_agree_too():
+    data = xr.DataArray(B, {"name": ("station", ["north", "south"])}, ("time", "station"))
+    with pytest.raises(spca.StreamPCAError, match="'name' differs"):
+        spca.fit(data).transform(data[:, ::-1])
+
+
+def test_one_component_alone_is_restored():
+    model = spca.fit(field(), 3, sample_dims="time")
+    scores = model.transform(field())
+    close(
+        model.inverse_transform(scores.sel(component=2)),
+        model.inverse_transform(scores * [0, 1, 0]),
+    )

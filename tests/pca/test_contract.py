@@ -184,3 +184,16 @@ def test_the_quick_path_for_small_arrays_equals_the_full_one(options):
     assert quick.space == full.space
     assert np.array_equal(quick.components, full.components)
     close(quick.transform(values), full.transform(da.from_array(values, 100)))
+
+
+@pytest.mark.parametrize("row", [10, 30_000])
+@pytest.mark.parametrize("columns", [slice(None), slice(1, 3)])
+def test_one_wild_sample_does_not_swamp_float32(row, columns):
+    values = low_rank(2**18, 64, 8, 0.3).astype("f4")
+    values[row, columns] = -99_999
+    assert_exact(spca.fit(da.from_array(values, (2**16, 64)), 4), values)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_tiny_units(solver):
+    assert_exact(spca.fit(values := 1e-90 * low_rank(200, 150, 8), 4, solver=solver), values)

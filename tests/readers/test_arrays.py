@@ -207,3 +207,32 @@ def test_what_is_not_there_is_named():
             spca.open(*arguments)
     with refused("runs from 2000-01-01"):
         spca.open("ocean.nc", select={"time": "1990"})
+
+
+def test_longitudes_are_selected_across_the_seam():
+    field().to_netcdf("in.nc")
+    chosen = spca.open("in.nc", select={"lon": slice(280, 40), "lat": slice(30, -30)})
+    xr.testing.assert_identical(
+        chosen.compute(), field().sel(lon=[280, 320, 0, 40], lat=[-30, 0, 30])
+    )
+
+
+def test_a_file_replaced_after_opening_is_not_misread():
+    np.save("in.npy", B)
+    data = spca.open("in.npy")
+    np.save("in.npy", np.ones((9, 2), "f4"))
+    with refused("was replaced"):
+        data.compute()
+
+
+def test_labels_too_long_to_load_and_late_units_are_compared(monkeypatch):
+    monkeypatch.setattr("streampca.storage.conventions._EAGER_VALUES", 1)
+    for number, units in enumerate(["", "K", "degC"]):
+        part = field()[number : number + 1].assign_attrs(units=units)
+        part.assign_coords(height=(("lat", "lon"), np.full((7, 9), number))).to_netcdf(
+            f"{number}.nc"
+        )
+    with refused("1.nc.*'height'"):
+        spca.open(["0.nc", "1.nc"])
+    with refused("2.nc.*degC"):
+        spca.open("*.nc")

@@ -146,3 +146,12 @@ def test_embeddings_are_features_and_come_back_as_a_list():
 def test_a_typeset_minus_sign():
     Path("in.csv").write_text("a,b\n−1.5,2\n3,−4\n", "utf-8")
     close(spca.open("in.csv"), [[-1.5, 2], [3, -4]])
+
+
+def test_a_first_row_that_may_be_a_header_is_asked_about():
+    counts = np.random.default_rng(0).integers(0, 4096, (50, 5))
+    np.savetxt("in.csv", counts, "%d", ",", header="400,500,600,700,800", comments="")
+    with pytest.raises(spca.StreamPCAError, match="header=True or header=False"):
+        spca.open("in.csv")
+    close(spca.open("in.csv", header=True), counts)
+    assert len(spca.open("in.csv", header=False)) == 51

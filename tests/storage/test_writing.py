@@ -174,3 +174,28 @@ def test_s3(s3):
     with pytest.raises(spca.StreamPCAError, match="no file") as refusal:
         spca.open(f"{url}/absent.zarr", storage_options=options)
     assert options["secret"] not in str(refusal.value)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_xarrays_copy_of_our_store_is_the_users():
+    spca.write(field(), "ours.zarr")
+    copy = xr.open_zarr("ours.zarr")
+    copy.assign(twice=2 * copy.sst).to_zarr("theirs.zarr")
+    assert list(spca.open("theirs.zarr")) == ["sst", "twice"]
+    with pytest.raises(spca.StreamPCAError, match="did not write"):
+        spca.write(B, "theirs.zarr", overwrite=True)
+
+
+def test_a_password_in_an_inputs_address_is_not_recorded():
+    data = field()
+    data.encoding["source"] = "https://me:sesame@example.org/in.nc?token=sesame"
+    spca.write(data, "out.zarr")
+    text = Path("out.zarr/zarr.json").read_text()
+    assert "https://example.org/in.nc" in text
+    assert "sesame" not in text
+
+
+def test_a_model_is_not_replaced_by_the_store_that_uses_it():
+    spca.fit(B).save("model.zarr")
+    with pytest.raises(spca.StreamPCAError, match="the input"):
+        spca.compress(B, "model.zarr", model="model.zarr", overwrite=True)
