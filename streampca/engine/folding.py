@@ -21,7 +21,7 @@ from streampca.engine.source import fresh_identity
 from streampca.kernels.buffers import Array
 from streampca.kernels.precision import CHANCE, allowed_rounding, lasting_rounding
 from streampca.kernels.scoring import Partial
-from streampca.kernels.summarise import Recipe, extremes, placed, summarise
+from streampca.kernels.summarise import Recipe, extremes, placed, product_rows, summarise
 from streampca.kernels.sums import Sums, empty, merge
 
 Step = Callable[[Iterable[Tile]], Any]
@@ -176,9 +176,10 @@ class Summarise:
         if self.single_for:
             wanted, standardised, blocks = self.single_for
             allowed = allowed_rounding(tile.values, wanted, standardised)
-            if allowed > CHANCE / 2 / min(blocks, 400) ** 0.5:
+            rows, m = tile.values.shape
+            if 2 * allowed > CHANCE / (blocks * max(rows / product_rows(m), 1)) ** 0.5:
                 sums = summarise(*arguments, single=True)
-                if sums.rounding is None or lasting_rounding(sums, blocks) <= allowed:
+                if sums.rounding is None or lasting_rounding(sums, blocks) <= 2 * allowed:
                     return sums, sums.rounding is not None
         return summarise(*arguments), False
 

@@ -11,8 +11,8 @@ from streampca.kernels.sums import Sums
 
 TOLERANCE = 1e-5 / 3
 """The relative error that rounding may be estimated to cause: a third of what is promised."""
-CHANCE = 5e-7
-"""The relative error of one product, generously."""
+CHANCE = 2.5e-7
+"""The relative error of one product: four times what is usual."""
 
 
 def probed(m: int) -> slice:
