@@ -30,7 +30,7 @@ SUITES = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
 parser.add_argument("--folder", type=Path, help="keep the generated files here for the next run")
-parser.add_argument("--patience", type=float, default=60, help="seconds until a peer is stopped")
+parser.add_argument("--patience", type=float, default=45, help="seconds until a peer is stopped")
 parser.add_argument("--no-peers", action="store_true", help="only streampca and the floors")
 parser.add_argument("--match", default="", help="only the cases whose name holds this")
 parser.add_argument("--spectra", nargs="*", default=[], metavar="FILE", help="more .npy cubes")
@@ -46,7 +46,7 @@ try:
     for name in arguments.suites or SUITES:
         print(f"\n## {name}\n", flush=True)
         SUITES[name](bench)
+        bench.print_targets()
 finally:
     if arguments.folder is None:
         shutil.rmtree(bench.folder)
-bench.print_targets()

@@ -85,10 +85,11 @@ class Bench:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     def print_targets(self):
-        print("\n## targets\n")
+        print()
         for name, value, relation, goal in self.targets:
             met = value >= goal if relation == "≥" else value <= goal
             row(name, f"{value:.3g}", f"{relation} {goal:g}", "met" if met else "MISSED")
+        self.targets.clear()
 
 
 def row(*cells):
