@@ -134,7 +134,7 @@ def in_steps(
     if odd is not None:
         centred[odd] = 0
         known = np.maximum(np.count_nonzero(~odd, axis=1), 1)
-        if values.shape[1] > 1 and len(lattice.centre) == 1 and lattice.centre.size == 1:
+        if values.shape[1] > 1 and lattice.centre.size == 1:
             np.copyto(centred, (centred.sum(axis=1) / known)[:, None], casting="unsafe", where=odd)
         if (blank := odd.all(axis=1)).any() and not blank.all():
             nearest = scipy.ndimage.distance_transform_edt(

@@ -159,9 +159,11 @@ def fit(
     count, basis, thorough = request.count, request.vectors, request.thorough
     length, width = centred.shape
     fixed = isinstance(count, int | float) or basis is not None
-    if basis is None:
+    if basis is None and count == 0:
+        basis = np.zeros((0, width))
+    elif basis is None:
         some = centred if thorough else centred[:: max(length // (16 * width), 1)].copy()
-        basis = _own_basis(some, count) if count != 0 else np.zeros((0, width))
+        basis = _own_basis(some, count)
     scores = np.dot(basis.astype(centred.dtype), centred.T)
     singular = np.sqrt(np.einsum("ij,ij->i", scores, scores, dtype=np.float64))
     sizes = np.concatenate([[np.sqrt(length)], singular / 1.25])

@@ -26,13 +26,13 @@ def fused(graph: dict[Any, Any], keys: list[Any]) -> tuple[dict[Any, Any], list[
     """A graph in which the first key of each group gives the list of the group's results."""
     plain = all(isinstance(node, GraphNode) for node in graph.values())
     knots, groups = _knots(graph) if plain else {}, dict[Any, list[Any]]()
+    small = {key: knot for key, knot in knots.items() if len(knot) <= MOST_FUSED}
     for key in keys:
-        small = 0 < len(knots.get(key, ())) <= MOST_FUSED
-        groups.setdefault(id(knots[key]) if small else key, []).append(key)
+        groups.setdefault(id(small[key]) if key in small else key, []).append(key)
     graph = dict(graph)
     for group in groups.values():
-        name, knot = group[0], knots.get(group[0], ())
-        tasks = [graph.pop(key) for key in (knot if 0 < len(knot) <= MOST_FUSED else group)]
+        name = group[0]
+        tasks = [graph.pop(key) for key in small.get(name, group)]
         last = Task(("results", name), list, List(*map(TaskRef, group)))
         graph[name] = Task.fuse(*tasks, last, key=name)
     return graph, list(groups.values())

@@ -102,10 +102,10 @@ def _converted(field: Field, convert: Any, dtype: Any, attrs: dict[str, Any]) ->
 
 
 def _as_times(attrs: dict[Any, Any], raw: Array) -> Array:
-    variable = xr.Variable([f"dim_{axis}" for axis in range(raw.ndim)], raw, attrs)
     for dtype, clock in _CLOCKS.items():
         if attrs == clock and raw.dtype == np.int64:
             return raw.view(dtype)
+    variable = xr.Variable([f"dim_{axis}" for axis in range(raw.ndim)], raw, attrs)
     with warnings.catch_warnings(action="ignore"):
         spans = "dtype" in attrs
         coder = xr.coders.CFTimedeltaCoder() if spans else xr.coders.CFDatetimeCoder()
