@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import suppress
 
 import dask.array as da
 import psutil
@@ -80,7 +81,10 @@ def test_python_calls_use_the_active_client(here, cluster):
 
 
 @pytest.mark.parametrize("stage", ["fold", "store"])
-def test_a_killed_worker_changes_nothing(job, cluster, stage):
+def test_a_killed_worker_changes_nothing(here, job, cluster, stage):
+    """The first worker to finish three tasks dies: a short pass may give one worker nearly all."""
+    token = str(here / "token")
+
     class Dying(WorkerPlugin):
         left = 3
 
@@ -88,13 +92,15 @@ def test_a_killed_worker_changes_nothing(job, cluster, stage):
             if finish == "memory" and str(key).count(stage):
                 self.left -= 1
                 if not self.left:
-                    os.kill(os.getpid(), 9)
+                    with suppress(FileExistsError):
+                        os.mkdir(token)
+                        os.kill(os.getpid(), 9)
 
     def infect(dask_worker):
         dask_worker.plugins["dying"] = Dying()
 
     with Client(cluster.address, set_as_default=False) as client:
-        client.run(infect, workers=[min(client.nthreads())])
+        client.run(infect)
     spca.run({**job, "cluster": {"address": cluster.address}})
     assert sorted(worker.poll() or 0 for worker in cluster.workers) == [-9, 0]
     is_right()
