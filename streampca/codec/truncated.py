@@ -12,7 +12,7 @@ from streampca.codec.summary import Compression, measured
 from streampca.engine import projection
 from streampca.engine.grid import Box, extent
 from streampca.engine.mapping import read_again
-from streampca.engine.matrix import Positions
+from streampca.engine.matrix import Positions, storage_order
 from streampca.engine.progress import log
 from streampca.engine.source import Source, fresh_identity
 from streampca.kernels.basis import Basis
@@ -124,9 +124,11 @@ class Restored:
             np.prod(extent(samples), dtype=int), k
         )
         basis = self.basis.columns(Positions(features, self.part.shape).all())
-        values = basis.restore(
-            scores, None if self.groups is None else self.groups[samples].ravel(), self.dtype
+        groups = None if self.groups is None else self.groups[samples].ravel()
+        axes = (
+            tuple(map(self.part.dims.index, x)) for x in (self.sample_dims, self.part.feature_dims)
         )
+        values = basis.restore(scores, groups, self.dtype, storage_order(*axes))
         order = self._by_dim(range(len(samples)), range(len(samples), len(region)))
         return values.reshape(extent(samples + features)).transpose(order)
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import dask.config
 import dask.threaded
+import numpy as np
 import psutil
 from dask.base import get_scheduler
 from dask.optimization import cull
@@ -90,6 +91,8 @@ def budget(memory: int | None, local: bool = False) -> Budget:
 @contextmanager
 def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
     """Threads that have all stopped on leaving, so that none writes after a failure."""
+    # Having freed this much at once, glibc keeps freed blocks rather than fetch them anew.
+    np.empty(2**25 - 2**13, np.uint8)
     pool = ThreadPoolExecutor(threads, "streampca", blas.run_alone if threads == 1 else None)
     try:
         yield pool

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import dask.array as da
 import numpy as np
@@ -49,6 +49,11 @@ class Variable:
             zip(self.sample_axes + self.feature_axes, (*samples, *features), strict=True)
         )
         return tuple(by_axis[axis] for axis in range(len(by_axis)))
+
+
+def storage_order(sample_axes: Sequence[int], feature_axes: Sequence[int]) -> Literal["C", "F"]:
+    """The order in which a matrix becomes a block with these axes, without moving a value."""
+    return "F" if 0 in feature_axes and sample_axes else "C"
 
 
 def flatten(block: Any, sample_axes: tuple[int, ...], feature_axes: tuple[int, ...]) -> Any:
@@ -94,6 +99,8 @@ class Tile:
     samples: Any
     """Maps rows to the whole matrix's rows."""
     features: Any = None
+    order: Literal["C", "F"] = "C"
+    """Is "F" if the features come first in the variable, as they then should in a result."""
 
     @property
     def weights(self) -> Array | None:
@@ -131,7 +138,8 @@ class Frame:
         for name, extra in extras.items():
             rows = math.prod(extra.shape[: self.sample_ndim])
             flat[name] = np.asarray(extra).reshape(rows, *extra.shape[self.sample_ndim :])
-        return Tile(values, flat, self.samples or Positions((), ()), self.features)
+        order = storage_order(*self.axes[0])
+        return Tile(values, flat, self.samples or Positions((), ()), self.features, order)
 
 
 @dataclass(frozen=True)

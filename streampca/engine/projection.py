@@ -12,7 +12,7 @@ import numpy as np
 from streampca.engine.mapping import Describe, Operation, per_sample, per_value, read_again
 from streampca.engine.matrix import Matrix, Tile
 from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array, cached_rows, dense, runs
+from streampca.kernels.buffers import Array, cached_rows, dense, row_sums, runs
 from streampca.kernels.scoring import Partial, combine, partial_scores, trust
 from streampca.options import Missing
 
@@ -43,7 +43,7 @@ class Projection:
     def restore(self, gains: Array | None, tile: Tile) -> Array:
         scores = self.tile_scores(tile)
         scores = scores if gains is None else scores * gains.astype(self.dtype)
-        return self.basis.restore(scores, tile.groups, self.dtype)
+        return self.basis.restore(scores, tile.groups, self.dtype, tile.order)
 
     def _residuals(self, tile: Tile, scores: Array) -> Iterator[tuple[slice, Array]]:
         """Runs of rows with their residuals. A filled gap has none."""
@@ -62,7 +62,7 @@ class Projection:
         )
 
     def contributions(self, tile: Tile) -> Array:
-        result = np.empty(tile.values.shape, self.dtype)
+        result = np.empty(tile.values.shape, self.dtype, tile.order)
         for rows, left in self._residuals(tile, self.tile_scores(tile)):
             np.square(left, out=result[rows])
         result[:, ~self.basis.present] = np.nan
@@ -71,15 +71,14 @@ class Projection:
     def distances(self, tile: Tile) -> Array:
         """Per sample: T², this panel's part of Q, and whether it has values but was dropped."""
         scores = self.tile_scores(tile)
-        result = np.zeros((2 + (self.missing == "drop_samples"), len(scores)), self.dtype)
-        np.dot(np.square(scores), (self.basis.whitening**2).astype(self.dtype), out=result[0])
-        ones = np.ones(len(self.basis.factor), self.dtype)
+        t2, q, dropped = result = np.zeros((3, len(scores)), self.dtype)
+        weights = (self.basis.whitening**2).astype(self.dtype)
         for rows, left in self._residuals(tile, scores):
-            np.dot(np.square(left, out=left), ones, out=result[1, rows])
-        if len(result) > 2 and len(unscored := np.flatnonzero(np.isnan(result[0]))):
-            result[2, unscored] = (
-                ~np.isnan(dense(tile.values[unscored])) & self.basis.present
-            ).any(axis=1)
+            t2[rows] = row_sums(np.square(scores[rows]), weights)
+            q[rows] = row_sums(np.square(left, out=left))
+        if self.missing == "drop_samples" and len(unscored := np.flatnonzero(np.isnan(t2))):
+            held = ~np.isnan(dense(tile.values[unscored])) & self.basis.present
+            dropped[unscored] = held.any(axis=1)
         return result.T
 
 
@@ -144,6 +143,4 @@ def _add_panels(parts: list[Array]) -> Array:
 def distances(matrix: Matrix, p: Projection, describe: Describe, eager: bool) -> Any:
     """`Projection.distances`, along a last axis."""
     operation = Operation(lambda c: p.columns(c).distances, describe, "outliers", p.dtype, eager)
-    return per_sample(
-        _with_scores(matrix, p, describe), operation, _add_panels, 2 + (p.missing == "drop_samples")
-    )
+    return per_sample(_with_scores(matrix, p, describe), operation, _add_panels, 3)

@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from streampca.kernels.buffers import (
     Array,
-    by_column,
     cached_rows,
     dense,
     each_row,
     is_sparse,
+    order_of,
     runs,
     shifted,
+    zeroed,
 )
 from streampca.kernels.spectrum import NEGLIGIBLE
+
+Operands = Callable[["Basis", np.dtype[Any]], tuple[Any, ...]]
+
+
+def _once_per_dtype(method: Operands) -> Operands:
+    """Keeps results on the basis, where `functools.cache` would keep every basis alive."""
+
+    def cached(basis: Basis, dtype: np.dtype[Any]) -> tuple[Any, ...]:
+        if (key := (method.__name__, dtype)) not in (known := basis._operands):
+            known[key] = method(basis, dtype)
+        return known[key]
+
+    return cached
 
 
 @dataclass(frozen=True)
@@ -69,48 +84,50 @@ class Basis:
         return np.where(real, 1 / np.sqrt(np.where(real, self.variance, 1)), 0)
 
     @cached_property
-    def _operands(self) -> dict[Any, tuple[Array, ...]]:
+    def _operands(self) -> dict[Any, tuple[Any, ...]]:
         return {}
 
+    @_once_per_dtype
     def _forward(self, dtype: np.dtype[Any]) -> tuple[Array, ...]:
         """The mean as `dtype` holds it, the matrix, and the scores of what that mean lacks."""
-        if ("forward", dtype) not in self._operands:
-            matrix = self.vectors * self.factor
-            shift = (self.shift + self.offset).astype(dtype)
-            reach = np.dot(np.abs(matrix), np.abs(shift).max(axis=0))
-            if dtype == np.float64 and (reach * self.whitening < 1e4).all():
-                shift = np.zeros_like(shift)  # Centring the scores instead costs few digits.
-            rest = np.dot((self.shift - shift) + self.offset, matrix.T)
-            matrix = np.ascontiguousarray(matrix.T, dtype)
-            self._operands["forward", dtype] = shift, matrix, rest.astype(dtype)
-        return self._operands["forward", dtype]
+        matrix = self.vectors * self.factor
+        shift = (self.shift + self.offset).astype(dtype)
+        reach = np.dot(np.abs(matrix), np.abs(shift).max(axis=0))
+        if dtype == np.float64 and (reach * self.whitening < 1e4).all():
+            shift = np.zeros_like(shift)  # Centring the scores instead costs few digits.
+        rest = np.dot((self.shift - shift) + self.offset, matrix.T)
+        return shift, np.ascontiguousarray(matrix.T, dtype), rest.astype(dtype)
 
+    @_once_per_dtype
     def _backward(self, dtype: np.dtype[Any]) -> tuple[Array, ...]:
-        if ("backward", dtype) not in self._operands:
-            mean = np.where(self.present, self.shift + self.offset, np.nan)
-            matrix = np.multiply(self.vectors, self.unit, out=np.empty(self.vectors.shape, dtype))
-            self._operands["backward", dtype] = mean.astype(dtype), matrix
-        return self._operands["backward", dtype]
+        mean = np.where(self.present, self.shift + self.offset, np.nan)
+        matrix = np.multiply(self.vectors, self.unit, out=np.empty(self.vectors.shape, dtype))
+        return mean.astype(dtype), matrix
 
-    def _in_dtype(self, dtype: np.dtype[Any]) -> Array:
-        if ("vectors", dtype) not in self._operands:
-            self._operands["vectors", dtype] = (self.vectors.astype(dtype, copy=False),)
-        return self._operands["vectors", dtype][0]
+    @_once_per_dtype
+    def _standard(self, dtype: np.dtype[Any]) -> tuple[Any, ...]:
+        """The mean, what that lacks, and the factors; None for a step that changes nothing."""
+        mean = (self.shift + self.offset).astype(dtype)
+        rest = ((self.shift - mean) + self.offset).astype(dtype)
+        scaled = (self.factor[self.present] != 1).any()
+        return mean, rest if rest.any() else None, self.factor.astype(dtype) if scaled else None
+
+    @_once_per_dtype
+    def _vectors(self, dtype: np.dtype[Any]) -> tuple[Array, ...]:
+        return (self.vectors.astype(dtype, copy=False),)
 
     def standardise(self, values: Any, groups: Array | None, dtype: Any = np.float64) -> Array:
         """(x − mean)·factor. Gaps stay NaN; features left out become 0."""
-        which = 0 if groups is None else groups
-        mean = (self.shift + self.offset).astype(dtype)
+        which, values = 0 if groups is None else groups, dense(values)
+        mean, rest, factor = self._standard(np.dtype(dtype))
+        result = np.empty(values.shape, dtype, order_of(values))
         with np.errstate(invalid="ignore"):
-            values = dense(values)
-            result = each_row(np.subtract, values, mean[which], np.empty_like(values, dtype))
-            if (rest := ((self.shift - mean) + self.offset).astype(dtype)).any():
+            each_row(np.subtract, values, mean[which], result)
+            if rest is not None:
                 each_row(np.subtract, result, rest[which], result)
-            if (self.factor != 1).any():
-                each_row(np.multiply, result, self.factor.astype(dtype), result)
-        if self.absent is not None:
-            np.copyto(result, 0, where=self.absent)
-        return result
+            if factor is not None:
+                each_row(np.multiply, result, factor, result)
+        return result if self.absent is None else zeroed(result, self.present, result)
 
     def project(self, values: Any, groups: Array | None, dtype: np.dtype[Any]) -> Array:
         """Scores (n, k). Samples with a gap get scores that are not finite."""
@@ -120,35 +137,43 @@ class Basis:
             if not shift.any() or values.nnz < 0.15 * np.prod(values.shape):
                 return (values @ matrix - (np.dot(shift, matrix) + rest)[which]).astype(dtype)
         shift, matrix, rest = self._forward(dtype)
-        n, m = values.shape
-        scores = np.empty((n, matrix.shape[1]), dtype)
-        step = max(cached_rows(m), min(4 * matrix.shape[1], 2**22 // m))
+        (n, m), k = values.shape, matrix.shape[1]
+        scores = np.empty((n, k), dtype)
         common = shift[0] if groups is None else np.zeros(m, dtype)
         with np.errstate(invalid="ignore", over="ignore"):
-            for rows, buffer in shifted(values, common, step):
+            for rows, buffer in shifted(values, common, _product_rows(m, k)):
                 if groups is not None:
                     buffer = buffer - shift[groups[rows]]
                 if self.absent is not None:
-                    buffer = np.where(self.present, buffer, 0)
-                part = np.dot(buffer, matrix, out=scores[rows])
-                each_row(np.subtract, part, rest[0 if groups is None else groups[rows]], part)
-        return scores
+                    buffer = zeroed(buffer, self.present, np.empty_like(buffer))
+                np.matmul(buffer, matrix, out=scores[rows])
+            return each_row(np.subtract, scores, rest[which], scores)
 
-    def restore(self, scores: Array, groups: Array | None, dtype: np.dtype[Any]) -> Array:
+    def restore(
+        self,
+        scores: Array,
+        groups: Array | None,
+        dtype: np.dtype[Any],
+        order: Literal["C", "F"] = "C",
+    ) -> Array:
         """Samples (n, m) in the data's units, from scores for the first components."""
         mean, matrix = self._backward(dtype)
-        n, k = scores.shape
-        m = matrix.shape[1]
-        values = np.empty((n, m), dtype)
+        (n, k), m = scores.shape, matrix.shape[1]
+        values = np.empty((n, m), dtype, order)
         scores = np.ascontiguousarray(scores, dtype)
-        for rows in runs(n, max(cached_rows(m), min(4 * k, 2**22 // m))):
-            part = np.dot(scores[rows], matrix[:k], out=values[rows])
+        for rows in runs(n, _product_rows(m, k)):
+            part = np.matmul(scores[rows], matrix[:k], out=values[rows])
             each_row(np.add, part, mean[0 if groups is None else groups[rows]], part)
         return values
 
     def residual(self, values: Any, groups: Array | None, scores: Array) -> Array:
         """What the components leave of the standardised samples, in the dtype of `scores`."""
         left = self.standardise(values, groups, scores.dtype)
-        vectors = self._in_dtype(left.dtype)
-        left -= np.dot(vectors.T, scores.T).T if by_column(left) else np.dot(scores, vectors)
+        (vectors,) = self._vectors(left.dtype)
+        left -= np.matmul(scores, vectors, out=np.empty_like(left))
         return left
+
+
+def _product_rows(m: int, k: int) -> int:
+    """With many components, BLAS needs more rows than stay in cache."""
+    return max(cached_rows(m), min(4 * k, 2**22 // m))

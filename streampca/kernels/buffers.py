@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def runs(length: int, step: int) -> Iterator[slice]:
 
 def cached_rows(width: int) -> int:
     """How many rows of `width` values to work on at a time."""
-    return max(2**10 // max(width, 1) * 64, min(64, 2**21 // max(width, 1)), 1)
+    return max(2**12 // max(width, 1) * 64, min(64, 2**21 // max(width, 1)), 1)
 
 
 def by_column(values: Any) -> bool:
@@ -40,16 +40,42 @@ def by_column(values: Any) -> bool:
     return not is_sparse(values) and abs(values.strides[0]) < abs(values.strides[1])
 
 
+def order_of(values: Any) -> Literal["C", "F"]:
+    return "F" if by_column(values) else "C"
+
+
+def row_sums(values: Array, weights: Array | None = None) -> Array:
+    """Through BLAS, since numpy is slow to add up along short rows."""
+    return np.dot(values, np.ones(values.shape[1], values.dtype) if weights is None else weights)
+
+
 def each_row(ufunc: np.ufunc, values: Array, row: Array, out: Array) -> Array:
-    """`ufunc(values, row, out=out)`. numpy is slow along a short last axis, so rows are joined."""
+    """`ufunc(values, row, out=out)`, at the speed of one long loop."""
     n, m = values.shape
-    joinable = values.flags.c_contiguous and out.flags.c_contiguous and row.size == row.shape[-1]
-    if joinable and 1 < row.size < 128 and n >= 1024:
-        whole, shape = n // 64 * 64, (-1, 64 * m)
-        ufunc(values[:whole].reshape(shape), np.tile(row, 64), out=out[:whole].reshape(shape))
-        ufunc(values[whole:], row, out=out[whole:])
-        return out
-    return ufunc(values, row, out=out)
+    if values.dtype != out.dtype:  # A ufunc converts far more slowly than a copy does.
+        np.copyto(out, values, casting="unsafe")
+        values = out
+    if values.size < 2**13:
+        return ufunc(values, row, out=out)
+    with np.errstate():
+        np.setbufsize(256)  # numpy copies rows that are shorter than its buffer.
+        joinable = values.flags.c_contiguous and out.flags.c_contiguous
+        if not (joinable and 1 < row.size == row.shape[-1] < 1024):
+            return ufunc(values, row, out=out)
+        count = 2 ** (2048 // m).bit_length() if m > 8 else 256
+        whole, shape = n // count * count, (-1, count * m)
+        joined = row.reshape(1, m).repeat(count, axis=0).ravel()
+        ufunc(values[:whole].reshape(shape), joined, out=out[:whole].reshape(shape))
+        if whole < n:
+            ufunc(values[whole:], row, out=out[whole:])
+    return out
+
+
+def zeroed(values: Array, kept: Array, out: Array) -> Array:
+    """The `kept` columns, and 0 in the others. Masking bits is far faster than `np.where`."""
+    bits = np.dtype(f"i{out.itemsize}")
+    each_row(np.bitwise_and, values.view(bits), -kept.astype(bits), out.view(bits))
+    return out
 
 
 def shifted(values: Any, shift: Array, step: int) -> Iterator[tuple[slice, Array]]:
@@ -61,8 +87,5 @@ def shifted(values: Any, shift: Array, step: int) -> Iterator[tuple[slice, Array
     store = np.empty(min(n, step) * m, shift.dtype)
     for rows in runs(n, step):
         piece = dense(values[rows])
-        out = store[: piece.size].reshape(piece.shape, order="F" if by_column(values) else "C")
-        if piece.dtype != out.dtype:
-            np.copyto(out, piece, casting="unsafe")
-            piece = out
+        out = store[: piece.size].reshape(piece.shape, order=order_of(values))
         yield rows, each_row(np.subtract, piece, shift, out)

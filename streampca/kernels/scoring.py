@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array, dense, runs
+from streampca.kernels.buffers import Array, cached_rows, dense, row_sums, runs
 from streampca.kernels.summarise import refuse_infinity
 from streampca.kernels.sums import BadValue
 from streampca.options import Missing
@@ -63,11 +63,15 @@ def partial_scores(
     (n, k), m = scores.shape, len(basis.present)
     gaps, first = np.zeros(n, int), np.zeros(n, int)
     overlap = np.zeros((n, k, k)) if fill and not whole else None
-    suspects = np.flatnonzero(~np.isfinite(scores).all(axis=1))
-    for part in runs(len(suspects), 2**20 // m):
+    with np.errstate(invalid="ignore", over="ignore"):
+        suspects = np.flatnonzero(~np.isfinite(row_sums(scores)))
+    for part in runs(len(suspects), cached_rows(m)):
         rows = suspects[part]
         piece = dense(values[rows])
-        absent = np.isnan(piece) & basis.present
+        if (absent := np.isnan(piece)).all():  # Masked samples, which is the usual case.
+            gaps[rows], first[rows], scores[rows] = features, basis.present.argmax(), 0
+            continue
+        absent &= basis.present
         gaps[rows], first[rows] = absent.sum(axis=1), absent.argmax(axis=1)
         scores[rows] = 0
         some = gaps[rows] < features

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numba
 import numpy as np
 
 from streampca.kernels.buffers import Array
+from streampca.kernels.compiling import compiled
 
 
 def sparse_product(values: Any, data: Array, weighted: Array) -> Array:
@@ -22,7 +22,7 @@ def sparse_product(values: Any, data: Array, weighted: Array) -> Array:
     return product
 
 
-@numba.njit(nogil=True)
+@compiled
 def _add_upper(
     starts: Array, columns: Array, data: Array, weighted: Array, upper: Array, band: int
 ) -> None:

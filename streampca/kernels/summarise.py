@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from streampca.errors import DataError
-from streampca.kernels.buffers import Array, cached_rows, dense, is_sparse, runs, shifted
+from streampca.kernels.buffers import Array, cached_rows, dense, is_sparse, runs, shifted, zeroed
 from streampca.kernels.precision import probed
 from streampca.kernels.sums import BadValue, Sums, add_products, empty, merge
 from streampca.options import Missing
@@ -201,7 +201,7 @@ def extremes(values: Any) -> Array:
     """(2, m) least and greatest finite value; NaN for a feature that has none."""
     n, m = values.shape
     found = np.full((2, m), np.nan)
-    for rows in runs(n, 16 * cached_rows(m)):
+    for rows in runs(n, 4 * cached_rows(m)):
         piece = dense(values[rows])
         if m < 128 and len(piece) % 64 == 0 and piece.flags.c_contiguous:
             piece = piece.reshape(-1, 64 * m)  # Long rows let numpy use its vector loops.
@@ -235,12 +235,15 @@ def _with_gaps(
             parts.append(placed(part, np.arange(r.start, r.stop)))
         return reduce(lambda a, b: merge(a, b, recipe.missing), parts)
 
+    values = values if values.itemsize <= 8 else values.astype(np.float64)
     absent = np.isnan(values)
     rows = np.flatnonzero(~absent.all(axis=1))
     sums = empty(m, recipe.groups, recipe.diagonal)
     if not len(rows):
         return sums
-    absent = absent[rows] if len(rows) < n else absent
+    # With as many gaps as the blank samples have, no other sample has one.
+    masked = np.count_nonzero(absent) == (n - len(rows)) * m
+    absent = absent[rows[:1]] if masked else absent[rows] if len(rows) < n else absent
     seen = ~absent.all(axis=0)
     gappy = absent.any(axis=0) & seen
     samples, first, lost = len(rows), int(rows[0]), rows[:0]
@@ -251,9 +254,9 @@ def _with_gaps(
         partly = absent[:, gappy].any(axis=1)
         rows, lost, gappy = rows[~partly], rows[partly], np.zeros(m, bool)
     if len(rows):
-        kept = values[rows]
+        kept = values[rows] if len(rows) < n else values
         if not (usable := seen & ~gappy).all():
-            np.copyto(kept, 0, where=~usable)
+            kept = zeroed(kept, usable, np.empty_like(kept) if kept is values else kept)
         weights, groups = (None if extra is None else extra[rows] for extra in (weights, groups))
         if (found := _complete(kept, recipe, weights, groups, single)) is None:
             refuse_infinity(values)

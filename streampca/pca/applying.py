@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from streampca.engine import blas, projection
+from streampca.engine import halos, projection
 from streampca.engine.execution import budget
 from streampca.engine.matrix import Matrix
 from streampca.engine.planner import tile
 from streampca.engine.projection import Projection
 from streampca.errors import OptionError
-from streampca.kernels import limits, smoothing
+from streampca.kernels import limits
 from streampca.kernels.buffers import result_dtype
 from streampca.layout.alignment import Arranged, Places, align
 from streampca.layout.space import named_dims
@@ -90,7 +90,7 @@ def transform(model: Model, given: Any, whiten: bool) -> Any:
 
 
 def _smoothed(bound: Bound, smooth: tuple[Any, ...]) -> Any:
-    dims = bound.arranged.space.sample_dims
+    dims, basis = bound.arranged.space.sample_dims, bound.projection.basis
     every = bound.arranged.space.parts[0].dims
     chosen = named_dims(smooth, every, "smooth", bound.arranged.dataset.coords)
     if not set(chosen) <= set(dims) or len(chosen) > 3:
@@ -98,34 +98,9 @@ def _smoothed(bound: Bound, smooth: tuple[Any, ...]) -> Any:
             f"smooth takes up to three of the sample dimensions {dims}, not {chosen}."
         )
     axes = tuple(sorted(dims.index(dim) for dim in chosen))
-    scores = da.asarray(projection.scores_of(*bound.operands))
-    # Blocks start on whole windows, so that every block slides its windows in the same phase.
-    size, halo = smoothing.window(len(axes)), smoothing.reach(len(axes))
-    side = {1: 256, 2: 12, 3: 6}[len(axes)] * halo
-    sides = {
-        a: max(side, scores.chunksize[a] // size * size) if len(axes) == 1 else side for a in axes
-    }
-    chunks = {}
-    for axis, length in sides.items():
-        whole, rest = divmod(scores.shape[axis], length)
-        chunks[axis] = (length,) * (whole - 1) + (length + rest,) if whole else (rest,)
-    deviation = np.sqrt(
-        max(bound.projection.basis.level, 1e-12 * bound.projection.basis.variance[0])
-    )
-    result = da.map_overlap(
-        _smooth_block,
-        scores.rechunk(chunks, method="tasks"),
-        depth={axis: halo if len(chunks[axis]) > 1 else 0 for axis in axes},
-        boundary="none",
-        meta=np.empty((0,) * scores.ndim, scores.dtype),
-        axes=axes,
-        deviation=float(deviation),
-    )
+    deviation = float(np.sqrt(max(basis.level, 1e-12 * basis.variance[0])))
+    result = halos.smoothed(da.asarray(projection.scores_of(*bound.operands)), axes, deviation)
     return result.compute(scheduler="threads") if bound.data.eager else result
-
-
-def _smooth_block(scores: Any, axes: tuple[int, ...], deviation: float) -> Any:
-    return blas.single_threaded(smoothing.smooth, scores, axes, deviation)
 
 
 def denoise(model: Model, given: Any, smooth: tuple[Any, ...] | None) -> Any:
@@ -149,14 +124,13 @@ def denoise(model: Model, given: Any, smooth: tuple[Any, ...] | None) -> Any:
 
 def outliers(model: Model, given: Any, confidence: float) -> Any:
     bound, basis = bind(model, wrap(given).with_lengths(), squared=True), model.basis
-    both, dims = projection.distances(*bound.operands), bound.arranged.space.sample_dims
-    t2, q = both[..., 0], both[..., 1]
+    distances, dims = projection.distances(*bound.operands), bound.arranged.space.sample_dims
+    t2, q, dropped = (distances[..., column] for column in range(3))
     t2_limit = limits.t2_limit(int(np.count_nonzero(basis.whitening)), model.n_samples, confidence)
     rank = int(min(model.n_samples - 1, basis.present.sum()))
     q_limit = limits.q_limit(basis.variance, model.total_variance, model.squares, rank, confidence)
-    alarm = (t2 > t2_limit) | (q > q_limit)
-    if model.missing == "drop_samples":  # A sample that cannot be checked is not thereby normal.
-        alarm = alarm | (both[..., 2] > 0)
+    # A sample that cannot be checked is not thereby normal.
+    alarm = (t2 > t2_limit) | (q > q_limit) | (dropped > 0)
     columns = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit, "alarm": alarm}
     if bound.data.kind == "frame":
         return pd.DataFrame(columns, bound.data.original.index)

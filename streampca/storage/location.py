@@ -132,13 +132,13 @@ class Location:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def write(self, content: Any) -> None:
+    def write(self, *pieces: Any) -> None:
         """Write the file. A task that runs twice writes the same bytes, so none is cut first."""
         if self.fs is not None:
-            return self.fs.pipe_file(self.path, bytes(content))
+            return self.fs.pipe_file(self.path, b"".join(pieces))
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         with open(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
-            file.write(content)
+            file.writelines(pieces)
             file.truncate()
 
     def replace_with(self, content: bytes) -> None:

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+import google_crc32c
 import numcodecs
 import numpy as np
 import pcodec
@@ -87,7 +88,7 @@ class ChunkedArray:
         key = "/".join(
             ["c", *(str(span.start // n) for span, n in zip(box, self.cell, strict=True))]
         )
-        (self.location / key).write(numcodecs.CRC32C(location="end").encode(content))
+        (self.location / key).write(content, google_crc32c.value(content).to_bytes(4, "little"))
 
 
 def regular(array: Any) -> Any:

@@ -5,6 +5,7 @@ A contestant is a function that does its imports and returns the function to tim
 
 import importlib
 import math
+import mmap
 import os
 import pickle
 import pkgutil
@@ -117,6 +118,17 @@ def peak_memory(pid="self"):
     return 1024 * int(next(line for line in lines if line.startswith("VmHWM")).split()[1])
 
 
+def _claim_memory():
+    """A virtual machine hands idle memory back to its host, and is slow to get it again.
+
+    That would triple the time of writing a file for some contestants and not for others.
+    """
+    with mmap.mmap(-1, 3 * 2**30, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+
+
 if __name__ == "__main__":
     import signal
 
@@ -124,6 +136,7 @@ if __name__ == "__main__":
     Path("/proc/self/oom_score_adj").write_text("1000")
     contestant, args, patience = pickle.loads(Path(sys.argv[1]).read_bytes())
     timed = contestant(*args)
+    _claim_memory()
     signal.alarm(int(patience))
     began = time.perf_counter()
     value = timed()
