@@ -10,7 +10,7 @@ import numpy as np
 import scipy.ndimage
 
 from streampca.codec.prediction import Prediction
-from streampca.kernels.buffers import Array, cached_rows, each_row, result_dtype, runs
+from streampca.kernels.buffers import Array, cached_rows, each_row, result_dtype, row_sums, runs
 
 
 @dataclass(frozen=True)
@@ -68,43 +68,50 @@ class Lattice:
         np.copyto(out, base, casting="unsafe")
 
 
+def _is_whole(values: Array) -> bool:
+    return values.dtype.kind != "f" or not (np.abs(np.rint(values) - values) > 0).any()
+
+
+def _median(some: Array) -> Array:
+    """Of each column: one of its values, whatever spikes or gaps it holds."""
+    ordered = np.sort(np.where(np.isfinite(some), some, np.nan).astype(np.float64), axis=0)
+    middle = np.count_nonzero(ordered == ordered, axis=0) // 2
+    return np.nan_to_num(np.take_along_axis(ordered, middle[None], axis=0)[0])
+
+
+def _usual_size(
+    values: Array, low: Array, high: Array, axis: int | None
+) -> tuple[Array, Array | None] | None:
+    """The largest size within the limits, and which values are odd. None if too many are."""
+    least, odd = values.min(axis), None
+    if np.isnan(least).any():
+        least, odd = np.fmin.reduce(values, axis), np.isnan(values)
+    least, most = least.astype(np.float64), np.fmax.reduce(values, axis).astype(np.float64)
+    if ((least < low) | (most > high)).any():
+        outside = (values < low) | (values > high)
+        if np.count_nonzero(outside) > values.size * (0.02 if axis is None else 0.3):
+            return None
+        odd = outside if odd is None else odd | outside
+        return np.abs(np.where(odd, 0, values), dtype=np.float64).max(axis), odd
+    return np.nan_to_num(np.maximum(-least, most)), odd
+
+
 def lattice_for(values: Array, bound: Array, shape: Shape) -> tuple[Lattice, Array | None] | None:
     """The lattice, and where values are too odd for it. None if too many are."""
     axis, floats = (0 if bound.size > 1 else None), values.dtype.kind == "f"
     some = values[:: max(len(values) // 64, 1)]
-    whole = not floats or bool(
-        (np.rint(some) == some)[~np.isnan(some)].all()
-        and (np.rint(values) == values)[~np.isnan(values)].all()
-    )
-    eps = float(np.finfo(values.dtype).eps) if floats else 2.0**-52
-    step = 2 * np.floor(bound) + 1 if whole else 2 * bound
-    if whole and floats and (step < 2 * bound).all():
-        whole, step = False, 2 * bound
-    # A median that is one of the values, whatever spikes or gaps the sample holds.
-    some = some[:, :: max(some.size // 1024, 1)].reshape(-1, 1) if axis is None else some
-    ordered = np.sort(np.where(np.isfinite(some), some, np.nan).astype(np.float64), axis=0)
-    middle = np.count_nonzero(ordered == ordered, axis=0) // 2
-    centre = np.nan_to_num(np.take_along_axis(ordered, middle[None], axis=0)[0])
+    step = 2 * np.floor(bound) + 1
+    whole = not floats or bool((step >= 2 * bound).any() and _is_whole(some) and _is_whole(values))
+    step = step if whole else 2 * bound
+    centre = _median(some[:, :: max(some.size // 1024, 1)].reshape(-1, 1) if axis is None else some)
     # Beyond `limit` the dtype is too coarse to land within the bound.
+    eps = float(np.finfo(values.dtype).eps) if floats else 2.0**-52
     limit = np.minimum(1 / eps if whole else bound / max(eps, 2.0**-49), 1e300)
-    low, high = (
-        np.maximum(-limit, centre - step * 2.0**30),
-        np.minimum(limit, centre + step * 2.0**30),
-    )
-    least, most, odd = (
-        values.min(axis).astype(np.float64),
-        values.max(axis).astype(np.float64),
-        None,
-    )
-    if not ((least >= low) & (most <= high)).all():
-        odd = ~((values >= low) & (values <= high))
-        if np.count_nonzero(odd & (values == values)) > values.size * (
-            0.02 if axis is None else 0.3
-        ):
-            return None
-        usual = np.where(odd, centre, values)
-        least, most = usual.min(axis), usual.max(axis)
-    size = np.maximum(-least, most) + bound
+    low = np.maximum(-limit, centre - step * 2.0**30)
+    high = np.minimum(limit, centre + step * 2.0**30)
+    if (usual := _usual_size(values, low, high, axis)) is None:
+        return None
+    size = np.maximum(usual[0], np.abs(centre)) + bound
     # float32 is twice as fast, and serves where its rounding is a small part of the bound.
     fine = size < 2**20 if whole else (size < 2**13 * bound) & (bound > 1e-20) & (size < 1e20)
     single = result_dtype(values.dtype) == np.float32 and fine.all()
@@ -113,7 +120,24 @@ def lattice_for(values: Array, bound: Array, shape: Shape) -> tuple[Lattice, Arr
         step = step - size * max(eps, 2.0**-21 if single else 2.0**-49) - tiny
     step = np.where(step > 0, np.minimum(step, 1e300), 1.0)
     centre, step = (shape.upright(x.reshape(1, -1)) for x in np.broadcast_arrays(centre, step))
-    return Lattice(whole, centre, step.astype("f4" if single else "f8"), values.dtype), odd
+    return Lattice(whole, centre, step.astype("f4" if single else "f8"), values.dtype), usual[1]
+
+
+def _smooth_over(centred: Array, odd: Array, long: tuple[int, ...], alike: bool) -> None:
+    """Odd values take their row's mean, if its values are `alike`; a blank row the nearest row."""
+    blank = odd.all(axis=1)
+    if blank.all() or np.count_nonzero(odd) > np.count_nonzero(blank) * odd.shape[1]:
+        np.putmask(centred, odd, 0)
+        if alike and odd.shape[1] > 1:
+            known = np.maximum(odd.shape[1] - np.count_nonzero(odd, axis=1), 1)
+            np.copyto(
+                centred, (row_sums(centred) / known).astype(centred.dtype)[:, None], where=odd
+            )
+    if blank.any() and not blank.all():
+        nearest = scipy.ndimage.distance_transform_edt(
+            blank.reshape(long), return_distances=False, return_indices=True
+        )
+        centred[blank] = centred[np.ravel_multi_index(nearest, long).ravel()[blank]]
 
 
 def in_steps(
@@ -129,18 +153,13 @@ def in_steps(
     centred: Array = np.empty(values.shape, np.float32 if size < 2**9 else np.float64)
     for rows in runs(len(values), cached_rows(values.shape[1])):
         centre, step = lattice.part(rows)
-        piece = values[rows] - (centre + mean * step).astype(step.dtype)
+        middle, piece = (centre + mean * step).astype(step.dtype), values[rows]
+        piece = each_row(
+            np.subtract, piece, middle, np.empty(piece.shape, np.result_type(piece, step))
+        )
         np.multiply(piece, 1 / step, out=centred[rows], casting="unsafe")
     if odd is not None:
-        centred[odd] = 0
-        known = np.maximum(np.count_nonzero(~odd, axis=1), 1)
-        if values.shape[1] > 1 and lattice.centre.size == 1:
-            np.copyto(centred, (centred.sum(axis=1) / known)[:, None], casting="unsafe", where=odd)
-        if (blank := odd.all(axis=1)).any() and not blank.all():
-            nearest = scipy.ndimage.distance_transform_edt(
-                blank.reshape(long), return_distances=False, return_indices=True
-            )
-            centred[blank] = centred[np.ravel_multi_index(nearest, long).ravel()[blank]]
+        _smooth_over(centred, odd, long, lattice.centre.size == 1)
     rest = np.dot(np.full(len(values), 1 / len(values), centred.dtype), centred)
     each_row(np.subtract, centred, rest, centred)
     return centred, mean + rest, float(max(centred.max(), -centred.min()))

@@ -148,71 +148,66 @@ def _own_basis(centred: Array, count: Count) -> Array:
     return vectors[:count]
 
 
+def _slabs(centred: Array, long: tuple[int, ...]) -> Array:
+    """Four slabs across the tile, side by side, as (long…, width): a sample that is a map too."""
+    axis, whole = int(np.argmax(long)), centred.reshape(*long, -1)
+    thickness = max(max(4 * centred.shape[1], 2**11) * long[axis] // len(centred), 64)
+    if 8 * thickness > long[axis]:
+        return whole
+    starts = np.arange(1, 8, 2) * long[axis] // 8
+    return whole.take(np.add.outer(starts, np.arange(thickness)).ravel(), axis)
+
+
+def _candidates(centred: Array, request: Request) -> tuple[Array, Array]:
+    """The directions that may be worth storing, and the norm of the tile's scores on each."""
+    (length, width), basis = centred.shape, request.vectors
+    some = (
+        centred if request.thorough else centred[:: max(length // max(16 * width, 2**12), 1)].copy()
+    )
+    if basis is None:
+        basis = np.zeros((0, width)) if request.count == 0 else _own_basis(some, request.count)
+    scores = np.dot(basis.astype(centred.dtype), some.T)
+    squares = np.einsum("ij,ij->i", scores, scores, dtype=np.float64)
+    return basis, np.sqrt(squares * length / len(some))
+
+
 def fit(
-    centred: Array,
-    mean: Array,
-    long: tuple[int, ...],
-    short: tuple[int, ...],
-    request: Request,
+    centred: Array, mean: Array, long: tuple[int, ...], short: tuple[int, ...], request: Request
 ) -> Prediction:
     """Predict the matrix `mean + centred`. The request's `vectors` are for its short side."""
-    count, basis, thorough = request.count, request.vectors, request.thorough
-    length, width = centred.shape
-    fixed = isinstance(count, int | float) or basis is not None
-    if basis is None and count == 0:
-        basis = np.zeros((0, width))
-    elif basis is None:
-        some = centred if thorough else centred[:: max(length // (16 * width), 1)].copy()
-        basis = _own_basis(some, count)
-    scores = np.dot(basis.astype(centred.dtype), centred.T)
-    singular = np.sqrt(np.einsum("ij,ij->i", scores, scores, dtype=np.float64))
+    (length, width), (basis, singular) = centred.shape, _candidates(centred, request)
     sizes = np.concatenate([[np.sqrt(length)], singular / 1.25])
     scales = np.rint(_SCALE_STEPS * np.log2(np.maximum(sizes, np.sqrt(width) * 2))).astype(int)
-    short_maps = np.vstack([mean, basis]).reshape(-1, *short) * _scale(scales).reshape(
-        -1, *(1,) * len(short)
-    )
-    long_axes, short_axes = _smooth_axes(scores.reshape(-1, *long)), _smooth_axes(short_maps)
-    short_maps = wavelet.forward(short_maps, short_axes)
+    short_maps = (np.vstack([mean, basis]) * _scale(scales)[:, None]).reshape(-1, *short)
+    short_maps = wavelet.forward(short_maps, short_axes := _smooth_axes(short_maps))
 
-    k, step = 0, 1.0
+    k, step, long_axes = 0, 1.0, tuple[int, ...]()
     if len(basis):
-        picks = np.random.default_rng(0).choice(
-            length, min(length, 2**18 if thorough else 2**14), False
-        )
-        long_maps = (
-            wavelet.forward(scores.reshape(-1, *long), long_axes).reshape(-1, length)
-            if long_axes
-            else scores
-        )
+        basis = basis.astype(centred.dtype)
+        some = centred.reshape(*long, width) if request.thorough else _slabs(centred, long)
+        maps = np.dot(basis, some.reshape(-1, width).T).reshape(-1, *some.shape[:-1])
+        if long_axes := _smooth_axes(maps):
+            maps = wavelet.forward(maps, long_axes)
         k, step = search.choose(
-            centred[picks[: max((2**18 if thorough else 2**14) // width, 32)]],
-            basis.astype(centred.dtype),
-            (long_maps[:, picks[: 2**13 if thorough else 2**9]], short_maps[1:].reshape(-1, width)),
+            centred,
+            basis,
+            (maps.reshape(len(basis), -1), short_maps[1:].reshape(-1, width)),
             (bool(long_axes), bool(short_axes)),
-            length,
             0.95 * request.capacity,
-            fixed,
-            thorough,
+            isinstance(request.count, int | float) or request.vectors is not None,
+            request.thorough,
         )
     scales, short_maps = scales[: k + 1], search.quantised(short_maps[: k + 1], step)
     stored = _short(short_maps, short_axes, step, scales)
     # Scores are fitted to the basis as stored, which takes up much of its rounding.
     solver = np.linalg.solve(np.dot(stored[1:], stored[1:].T) + 1e-9 * np.eye(k), stored[1:])
-    scores = (
-        np.dot(solver.astype(centred.dtype), centred.T) + np.dot(solver, mean - stored[0])[:, None]
-    )
+    scores = np.dot(solver.astype(centred.dtype), centred.T)
+    scores += np.dot(solver, mean - stored[0]).astype(scores.dtype)[:, None]
     long_maps = search.quantised(wavelet.forward(scores.reshape(k, *long), long_axes), step)
     spread = float(np.sqrt(np.square(singular[:k]).sum() / length))
     bits = (3, int(np.log2(max(spread, np.sqrt(width)))) + 5)
     largest = max(np.abs(long_maps).max(initial=0), np.abs(short_maps).max())
     if not (largest < 2**31 and 4 * _reach(scores, stored[1:]) * 2.0 ** sum(bits) < 2**53):
         raise OverflowError
-    return Prediction(
-        step,
-        long_axes,
-        short_axes,
-        scales,
-        long_maps.astype(np.int32),
-        short_maps.astype(np.int32),
-        bits,
-    )
+    long_maps, short_maps = long_maps.astype(np.int32), short_maps.astype(np.int32)
+    return Prediction(step, long_axes, short_axes, scales, long_maps, short_maps, bits)

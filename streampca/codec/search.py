@@ -18,7 +18,9 @@ STEPS = (0.5, 0.625, 0.75, 0.875, 1.0, 1.25, 1.625, 2.0, 3.0)
 
 
 def quantised(coefficients: Array, step: float) -> Array:
-    return np.trunc(coefficients / step + np.copysign(DEAD_ZONE, coefficients))
+    steps = coefficients / step
+    steps += np.copysign(DEAD_ZONE, coefficients)
+    return np.trunc(steps, out=steps)
 
 
 def _map_bits(values: Array, sorted_by_context: bool) -> Array:
@@ -72,23 +74,27 @@ def _by_kind(left: Array) -> Array:
     return ordered[: len(ordered) // kinds * kinds].reshape(kinds, -1)
 
 
+def _picks(length: int, count: int) -> Array:
+    return np.random.default_rng(0).choice(length, min(length, count), replace=False)
+
+
 def choose(
-    rows: Array,
+    centred: Array,
     basis: Array,
     maps: tuple[Array, Array],
     smooth: tuple[bool, bool],
-    length: int,
     room: float,
     fixed: bool,
     thorough: bool,
 ) -> tuple[int, float]:
     """The count and step with the fewest bits, among those that take at most `room` integers.
 
-    `rows` samples the centred tile, of `length` rows in all. `maps` are a sample of the
-    transformed scores, and the transformed basis times its scales; `smooth` says which of the
-    two went through the wavelet.
+    `maps` are transformed scores, and the transformed basis times its scales; `smooth` says which
+    of the two went through the wavelet.
     """
-    most, width = basis.shape
+    length, (most, width) = len(centred), basis.shape
+    rows = centred[_picks(length, max((2**18 if thorough else 2**14) // width, 32))]
+    maps = maps[0][:, _picks(maps[0].shape[1], 2**13 if thorough else 2**9)], maps[1]
     # Where the noise spans many steps, maps need be no finer than the noise.
     noise = max(float(np.median(np.abs(maps[0][len(basis) // 2 :]))), 1)
     coarse = np.unique(np.rint(np.geomspace(3, min(6 * noise, 2**20), 6)))[1:]
@@ -102,12 +108,22 @@ def choose(
         totals.append(
             np.cumsum(np.pad([bits, squares / width, integers], ((0, 0), (1, 0))), axis=1)
         )
-    counts = np.unique(np.rint(np.geomspace(1, most + 1, 24 if thorough else 9))).astype(int) - 1
-    scores, found = np.dot(rows, basis.T), []
-    for k in [most] if fixed else counts.tolist():
-        left = _by_kind(rows - np.dot(scores[:, :k], basis[:k]))
+    scores = np.dot(rows, basis.T)
+
+    @cache
+    def best_for(k: int) -> tuple[bool, float, int, float]:
+        left, found = _by_kind(rows - np.dot(scores[:, :k], basis[:k])), []
         for step, (bits, squares, integers) in zip(steps if k else steps[:1], totals, strict=False):
             more_bits, more_integers = _residual_cost(left, np.sqrt(squares[k]))
             crowded = integers[k] + length * width * more_integers > room
             found.append((crowded, bits[k] + length * width * more_bits, k, step))
-    return min(found)[2:]
+        return min(found)
+
+    # Every fourth count, from the largest down, and then the neighbours of the best.
+    counts = np.unique(np.rint(np.geomspace(1, most + 1, 24))).astype(int).tolist()
+    counts = [most] if fixed else [count - 1 for count in reversed(counts)]
+    best = min(map(best_for, counts if thorough else [*counts[::4], counts[-1]]))
+    for apart in (2, 1):
+        at = counts.index(best[2])
+        best = min(best_for(k) for near, k in enumerate(counts) if abs(near - at) in (0, apart))
+    return best[2:]

@@ -11,7 +11,7 @@ import numpy as np
 from streampca.codec import prediction, streams
 from streampca.codec.lattice import Lattice, Shape, in_steps, lattice_for
 from streampca.codec.prediction import Prediction, Request
-from streampca.codec.residual import in_order, in_place, levels_of, mask_from, toggles_of
+from streampca.codec.residual import Order, levels_of, mask_from, toggles_of
 from streampca.kernels.buffers import Array, cached_rows, runs
 
 EXACT, REAL, WHOLE = 0, 1, 2
@@ -72,56 +72,80 @@ def encode(values: Array, shape: Shape, request: Request) -> Encoded:
     return _exact(values), streams.NO_BYTES, figures
 
 
+def _by_rows(matrix: Array) -> Array:
+    """The matrix in C order. Turning it in pieces keeps both sides in the cache."""
+    if matrix.flags.c_contiguous:
+        return matrix
+    result = np.empty(matrix.shape, matrix.dtype)
+    for rows in runs(len(matrix), cached_rows(8 * matrix.shape[1])):
+        result[rows] = matrix[rows]
+    return result
+
+
+def _with_directions(request: Request, centred: Array, lattice: Lattice, shape: Shape) -> Request:
+    """The request with its vectors orthonormal, in steps, and along the tile's short side."""
+    if request.vectors is None:
+        return request
+    directions = request.vectors.T / shape.upright(lattice.step).reshape(-1, 1)
+    directions = np.dot(centred.T, directions) if shape.turned else directions
+    return replace(request, vectors=np.linalg.qr(directions)[0].T)
+
+
+def _residual(
+    upright: Array, odd: Array | None, bound: Array, lattice: Lattice, found: Prediction
+) -> tuple[Array, Array, dict[str, float]]:
+    """What the prediction leaves in steps, the places that miss the bound even so, the errors."""
+    if not lattice.whole:  # The errors are themselves rounded.
+        bound = bound * (1 - 2 * float(np.finfo(lattice.step.dtype).eps))
+    residual, wrong = np.empty(upright.shape, np.int32), [np.zeros(0, int)]
+    worst = squares = 0.0
+    for rows in runs(len(upright), cached_rows(2 * upright.shape[1])):
+        base = lattice.base(found, rows)
+        original = upright[rows].astype(base.dtype, copy=False)
+        steps = original - base
+        steps *= 1 / lattice.part(rows)[1]
+        skipped = odd[rows] if odd is not None and odd[rows].any() else None
+        residual[rows] = _cleared(np.rint(steps, out=steps), skipped)
+        lattice.values(base, residual[rows], rows, back := np.empty(base.shape, upright.dtype))
+        error = _cleared(np.abs(np.subtract(original, back, out=steps), out=steps), skipped)
+        if not (most := error.max()) <= bound.min():
+            bad = ~(error <= (bound[rows] if len(bound) > 1 else bound))
+            most = _cleared(error, bad).max()
+            wrong.append(np.flatnonzero(bad) + rows.start * base.shape[1])
+        worst = max(worst, float(most))
+        squares += float(np.dot(error.ravel(), error.ravel()))
+    return residual, np.concatenate(wrong), {"max_error": worst, "squares": squares}
+
+
+def _cleared(values: Array, where: Array | None) -> Array:
+    if where is not None:
+        np.putmask(values, where, 0)
+    return values
+
+
 def _encode(
     values: Array, shape: Shape, request: Request, lattice: Lattice, odd: Array | None
 ) -> Encoded:
-    upright, (long, short) = shape.upright(values), shape.sides
-    odd = None if odd is None else shape.upright(odd)
+    upright, (long, short) = _by_rows(shape.upright(values)), shape.sides
+    odd = None if odd is None else _by_rows(shape.upright(odd))
     centred, mean, size = in_steps(upright, odd, lattice, long)
     if shape.matrix[0] < 2 or size == 0 or (size > _MOST_STEPS and request.count is None):
         request = replace(request, count=0, vectors=None)
-    elif request.vectors is not None:
-        directions = request.vectors.T / shape.upright(lattice.step).reshape(-1, 1)
-        directions = np.dot(centred.T, directions) if shape.turned else directions
-        request = replace(request, vectors=np.linalg.qr(directions)[0].T)
+    request = _with_directions(request, centred, lattice, shape)
     found = prediction.fit(centred, mean, long, short, request)
     del centred
 
     bound = shape.upright(request.bound.reshape(1, -1))
-    if not lattice.whole:  # The errors are themselves rounded.
-        bound = bound * (1 - 2 * float(np.finfo(lattice.step.dtype).eps))
-    residual, wrong = np.empty(upright.shape, np.int32), []
-    worst = squares = 0.0
-    for rows in runs(len(upright), cached_rows(2 * upright.shape[1])):
-        base = lattice.base(found, rows)
-        original = upright[rows].astype(base.dtype, order="C", copy=False)
-        steps = original - base
-        steps *= 1 / lattice.part(rows)[1]
-        np.rint(steps, out=steps)
-        if odd is not None:
-            steps[odd[rows]] = 0
-        residual[rows] = steps
-        lattice.values(base, residual[rows], rows, back := np.empty(base.shape, values.dtype))
-        error = np.abs(np.subtract(original, back, out=steps), out=steps)
-        allowed = bound[rows] if len(bound) > 1 else bound
-        if odd is not None or bound.size > 1 or not (most := float(error.max())) <= bound.item():
-            bad = ~(error <= allowed) if odd is None else ~(error <= allowed) | odd[rows]
-            error[bad], most = 0, np.max(error, where=~bad, initial=0)
-            wrong.append(
-                np.flatnonzero(bad & (upright[rows] == upright[rows])) + rows.start * base.shape[1]
-            )
-        worst, squares = (
-            max(worst, float(most)),
-            squares + float(np.dot(error.ravel(), error.ravel())),
-        )
-
-    places = np.concatenate([np.zeros(0, int), *wrong])
+    residual, places, figures = _residual(upright, odd, bound, lattice, found)
+    absent = None
+    if odd is not None:
+        absent = np.isnan(upright)
+        places = np.union1d(places, np.flatnonzero(odd > absent))
+        absent = absent if absent.any() else None
     if lattice.whole and values.dtype.kind == "f" and not request.bound.all():
         places = np.union1d(places, np.flatnonzero((upright == 0) & np.signbit(upright)))
-    absent = None if odd is None or not np.isnan(values).any() else np.isnan(values)
-    levels = levels_of(residual, 1), levels_of(residual, 0)
-    stored = in_order(residual, *levels, None if absent is None else shape.upright(absent))
-    start, *later = streams.thinned(stored)
+    levels = levels_of(residual, 1, absent), levels_of(residual, 0, absent)
+    start, *later = streams.thinned(Order(*levels, absent, upright.shape).stored(residual))
     head, packed = np.zeros(2, int), streams.NO_BYTES
     if not request.thorough:
         head, start, packed = streams.narrowed(start)
@@ -129,16 +153,15 @@ def _encode(
         np.array([WHOLE if lattice.whole else REAL, lattice.step.itemsize]),
         _words(np.concatenate([lattice.centre.ravel(), lattice.step.ravel()])),
         streams.distances(places),
-        _words(upright[np.unravel_index(places, upright.shape)]),
-        toggles_of(absent),
+        _words(upright.take(places)),
+        toggles_of(None if absent is None else shape.upright(absent)),
         *found.sections(),
         *levels,
         head,
         start,
         *later,
     ]
-    figures = {"max_error": worst, "squares": squares, "max_components": len(found.long_maps)}
-    return streams.joined(sections), packed, figures
+    return streams.joined(sections), packed, figures | {"max_components": len(found.long_maps)}
 
 
 def decode(codes: Array, packed: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
@@ -153,21 +176,18 @@ def decode(codes: Array, packed: Array, shape: Shape, dtype: np.dtype[Any]) -> A
     )
     lattice = Lattice(mode == WHOLE, centre, step.astype(f"f{option}"), dtype)
     places, odd = np.cumsum(next(sections)), _from_words(next(sections), dtype)
-    absent = mask_from(next(sections), shape.matrix)
+    if (absent := mask_from(next(sections), shape.matrix)) is not None:
+        absent = _by_rows(shape.upright(absent))
     found = Prediction.read(sections, *shape.sides)
     values = np.empty(sorted(shape.matrix, reverse=True), dtype)
-    levels, gaps = (
-        (next(sections), next(sections)),
-        None if absent is None else shape.upright(absent),
-    )
+    order = Order(next(sections), next(sections), absent, values.shape)
     start = streams.widened(next(sections), next(sections), packed)
     count = values.size - (0 if absent is None else int(np.count_nonzero(absent)))
-    residual = in_place(streams.filled(count, start, *sections), *levels, gaps, values.shape)
+    residual = order.restored(streams.filled(count, start, *sections))
     with np.errstate(all="ignore"):
         for rows in runs(len(values), cached_rows(2 * values.shape[1])):
             lattice.values(lattice.base(found, rows), residual[rows], rows, values[rows])
     values.ravel()[places] = odd
-    values = shape.upright(values)
     if absent is not None:
-        values[absent] = np.nan
-    return values
+        np.putmask(values, absent, np.nan)
+    return shape.upright(values)

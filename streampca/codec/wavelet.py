@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from streampca.kernels.buffers import Array
+from streampca.kernels.buffers import Array, runs
 
 _LIFTS = (-1.586134342, -0.05298011854, 0.8829110762, 0.4435068522)
 _GAIN = 1.149604398
@@ -30,33 +30,40 @@ def _levels(
 
 def _lift(even: Array, odd: Array, step: int, factor: float) -> None:
     """Add to each sample of one half its two neighbours in the other, mirrored at the ends."""
-    if step % 2 == 0:
-        target, padded = odd, np.concatenate([even, even[-1:]])
-    else:
-        target, padded = even, np.concatenate([odd[:1], odd, odd[-1:]])
-    total = padded[: len(target)] + padded[1 : len(target) + 1]
+    target, other, first = (even, odd, 1) if step % 2 else (odd, even, 0)
+    total, stop = np.empty_like(target), first + min(len(other) - 1, len(target) - first)
+    np.add(other[: stop - first], other[1 : stop - first + 1], out=total[first:stop])
+    total[:first], total[stop:] = 2 * other[0], 2 * other[-1]
     total *= factor
     target += total
 
 
+def _parts(maps: Array, levels: list[tuple[tuple[slice, ...], int]]) -> Iterator[Array]:
+    """Each level's corner with its axis first, for a few maps at a time, which stay in cache."""
+    for some in runs(len(maps), 2**18 * len(maps) // max(maps.size, 1)):
+        for corner, axis in levels:
+            yield maps[some][corner].swapaxes(0, axis)
+
+
 def forward(maps: Array, axes: tuple[int, ...]) -> Array:
-    maps = maps.astype(np.float64, order="C")
-    for corner, axis in _levels(maps.shape, axes):
-        part = maps[corner].swapaxes(0, axis)
-        even, odd = part[::2].copy("K"), part[1::2].copy("K")
+    """Of maps (k, …), in their own dtype: only the inverse has to be exact."""
+    maps = maps.copy() if axes else maps
+    for part in _parts(maps, list(_levels(maps.shape, axes))):
+        even, odd = part[::2].copy(), part[1::2].copy()
         for step, factor in enumerate(_LIFTS):
             _lift(even, odd, step, factor)
-        np.multiply(even, _GAIN, out=part[: len(even)])
-        np.divide(odd, _GAIN, out=part[len(even) :])
+        even *= _GAIN
+        odd /= _GAIN
+        part[: len(even)], part[len(even) :] = even, odd
     return maps
 
 
 def inverse(maps: Array, axes: tuple[int, ...]) -> Array:
     maps = maps.astype(np.float64, order="C")
-    for corner, axis in reversed(list(_levels(maps.shape, axes))):
-        part = maps[corner].swapaxes(0, axis)
-        half = (len(part) + 1) // 2
-        even, odd = part[:half] / _GAIN, part[half:] * _GAIN
+    for part in _parts(maps, list(_levels(maps.shape, axes))[::-1]):
+        even, odd = (half.copy() for half in np.split(part, [(len(part) + 1) // 2]))
+        even /= _GAIN
+        odd *= _GAIN
         for step, factor in reversed(list(enumerate(_LIFTS))):
             _lift(even, odd, step, -factor)
         part[::2], part[1::2] = even, odd
