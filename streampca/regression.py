@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -16,8 +17,8 @@ from streampca.engine.folding import sweep
 from streampca.engine.matrix import Tile
 from streampca.engine.problem import Problem, Solution
 from streampca.errors import DataError, OptionError
-from streampca.kernels.buffers import Array, dense, runs
-from streampca.kernels.summarise import Recipe, placed, product_rows, summarise
+from streampca.kernels.buffers import Array, dense, order_of, runs
+from streampca.kernels.summarise import Recipe, product_rows, summarise
 from streampca.kernels.sums import BadValue, Sums, empty, merge, take
 from streampca.layout.weighting import coordinate, per_sample
 from streampca.options import FitOptions, RegressOptions, parse
@@ -89,38 +90,39 @@ class _Joint:
     def __call__(self, tiles: Iterable[Tile]) -> dict[int, Sums]:
         found: dict[int, Sums] = {}
         for tile in tiles:
-            m = tile.values.shape[1]
-            positions = tile.samples.all()
-            if isinstance(positions, slice):
-                positions = np.arange(positions.start, positions.stop)
-            for fold, (start, stop) in enumerate(pairwise(np.searchsorted(positions, self.edges))):
+            n, m = tile.values.shape
+            first, last = tile.samples[np.array([0, n - 1])] if n else (0, 0)
+            cuts = np.where(self.edges > last, n, 0)
+            for at in np.flatnonzero((first < self.edges) & (self.edges <= last)):
+                cuts[at] = bisect_left(range(n), self.edges[at], key=tile.samples.__getitem__)
+            for fold, (start, stop) in enumerate(pairwise(cuts)):
                 for run in runs(stop - start, 4 * product_rows(m)):
-                    rows = slice(start + run.start, start + run.stop)
-                    part = placed(self._summarise(tile, rows, positions[rows]), positions[rows])
+                    part = self._summarise(tile, slice(start + run.start, start + run.stop))
                     found[fold] = (
                         merge(found[fold], part, self.recipe.missing) if fold in found else part
                     )
         return found
 
-    def _summarise(self, tile: Tile, rows: slice, positions: Array) -> Sums:
+    def _summarise(self, tile: Tile, rows: slice) -> Sums:
         values, targets = dense(tile.values[rows]), tile.extras["targets"][rows]
+        (n, m), targets = values.shape, targets.reshape(len(values), -1)
+        joint = np.empty((n, m + targets.shape[1]), order="F" if m < 8 else order_of(values))
+        joint[:, :m], joint[:, m:] = values, targets
         weights = None if tile.weights is None else tile.weights[rows]
         # A sample without a target, or without any feature, teaches nothing.
         blank = np.isnan(targets).any(axis=1)
-        if len(suspects := np.flatnonzero(np.isnan(values[:, 0]))):
+        if len(suspects := np.flatnonzero(np.isnan(joint[:, 0]))):
             blank[suspects] |= np.isnan(values[suspects]).all(axis=1)
         if blank.any():
             weights = ~blank * (1.0 if weights is None else weights)
         try:
-            return summarise(
-                np.concatenate([values, targets], axis=1, dtype=np.float64), self.recipe, weights
-            )
+            sums = summarise(joint, self.recipe, weights)
         except BadValue as bad:
-            if bad.feature >= values.shape[1]:
+            if bad.feature >= m:
                 raise DataError("y has infinite values. Replace them with NaN.") from None
-            raise BadValue(
-                bad.kind, int(positions[bad.sample]), bad.feature, bad.features
-            ) from None
+            sample = int(tile.samples[rows.start + bad.sample])
+            raise BadValue(bad.kind, sample, bad.feature, bad.features) from None
+        return replace(sums, first=int(tile.samples[rows.start + sums.first]))
 
 
 def _fitted(joint: Sums, m: int, problem: Problem) -> tuple[Solution, Array]:
@@ -165,8 +167,7 @@ def regress_setup(setup: Setup, y: Any, folds: int) -> Regression:
         y = xr.Dataset(columns).to_dataarray("target")
     targets = per_sample(y, arranged, "y", trailing=True)
     several = targets.ndim > len(arranged.sample_sizes)
-    targets = targets if several else targets[..., None]
-    labels = np.arange(targets.shape[-1])
+    labels = np.arange(targets.shape[-1] if several else 1)
     if hasattr(y, "columns"):
         labels = np.asarray(y.columns)
     elif isinstance(y, xr.DataArray) and several:

@@ -16,7 +16,7 @@ from dask.task_spec import List, Task, TaskRef
 
 from streampca.engine.grid import Box, Grid, extent
 from streampca.engine.planner import Geometry, Tiling
-from streampca.engine.source import density, is_dask, lazy
+from streampca.engine.source import density, is_dask, lazy, source_of
 from streampca.kernels.buffers import Array, is_sparse
 from streampca.kernels.sums import BadValue
 
@@ -265,6 +265,10 @@ class Matrix:
             chunks = (*self.rows.chunks, *extra.shape[len(self.rows.shape) :])
             if not is_dask(extra):
                 arrays[name] = da.from_array(extra, chunks, name=False)
+            elif self.known and not is_dask(source := source_of(extra)):
+                arrays[name] = lazy(
+                    source, Grid(extra.shape, (*self.rows.cuts, *chunks[len(self.rows.shape) :]))
+                )
             else:
                 arrays[name] = extra.rechunk(chunks, method="tasks") if self.known else extra
         return arrays

@@ -50,6 +50,7 @@ def summarise(
             rows = np.flatnonzero(weights)
             values, weights = values[rows], weights[rows]
             groups = None if groups is None else groups[rows]
+        weights = None if (weights == 1).all() else weights
     if not values.shape[0]:
         return empty(m, recipe.groups, recipe.diagonal)
     with np.errstate(all="ignore"):

@@ -164,10 +164,9 @@ def _from_array(data: Any) -> tuple[Any, Kind]:
         root = getattr(data.store, "root", None)
         return lazy(ZarrArray(data, root and Location.of(os.path.join(root, data.path)))), "dask"
     if hasattr(data, "file") and hasattr(data, "chunks"):
-        from streampca.readers.netcdf import Stored
+        from streampca.readers.hdf5 import DataSet
 
-        path, chunks = os.path.abspath(data.file.filename), data.chunks or (1,) * data.ndim
-        return lazy(Stored(path, data.name, data.shape, data.dtype, chunks, plain=True)), "dask"
+        return lazy(DataSet.of(os.path.abspath(data.file.filename), data)), "dask"
     if is_sparse(data):
         return lazy(InMemory(scipy.sparse.csr_array(data.tocsr()))), "array"
     try:

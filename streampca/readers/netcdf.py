@@ -1,4 +1,4 @@
-"""netCDF 3 and 4, and plain HDF5. Files are opened by path in each task."""
+"""netCDF 3 and 4. Files are opened by path in each task."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-import h5py
 import netCDF4
 import numpy as np
 import scipy.io
@@ -18,8 +17,9 @@ from streampca.engine.source import fresh_identity
 from streampca.errors import FileError
 from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
-from streampca.storage.contents import Contents, Field, plain_dims
-from streampca.storage.conventions import decoded, jsonable
+from streampca.readers.hdf5 import read_region
+from streampca.storage.contents import Contents, Field
+from streampca.storage.conventions import decoded
 from streampca.storage.location import Location, reading
 from streampca.storage.zarr_reading import MARK
 
@@ -29,23 +29,25 @@ _SMALL = 2**16
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """A variable in a netCDF file or, if `plain`, a data set in an HDF5 file."""
+    """A variable in a netCDF file."""
 
     path: str
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     chunks: tuple[Cuts, ...]
-    plain: bool = False
+    in_hdf5: bool
+    """Whether it is also a plain HDF5 data set, which is quicker to read."""
     identity: str = field(default_factory=fresh_identity)
 
     paths = property(lambda self: (self.path,))
 
     def read(self, region: Box) -> Array:
         with reading(self.path):
-            if self.plain:
-                with h5py.File(self.path, "r") as file:
-                    return file[self.name][region]
+            # Along an unlimited dimension the data set may be shorter, and netCDF pads it.
+            values = read_region(self.path, self.name, self.shape, region) if self.in_hdf5 else None
+            if values is not None:
+                return values
             with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(self.path) as file:
                 return _raw(file[self.name], region)
 
@@ -67,13 +69,15 @@ def _field(path: str, name: str, variable: Any, label: bool) -> Field:
     fillable = dtype.kind == "f" or (dtype.kind in "iu" and 1 < dtype.itemsize < 8)
     if fillable and (fill := variable.get_fill_value()) is not None:
         attrs.setdefault("_FillValue", fill)
-    chunks = variable.chunking()
-    chunks = (
-        tuple(chunks)
-        if isinstance(chunks, list) and any(variable.filters().values())
-        else (1,) * len(dims)
+    filters = {name for name, used in (variable.filters() or {}).items() if used}
+    chunks = tuple(variable.chunking()) if filters else (1,) * len(dims)
+    in_hdf5 = (
+        variable.group().data_model.startswith("NETCDF4")
+        and filters <= {"zlib", "complevel", "shuffle", "fletcher32"}
+        and isinstance(variable.datatype, np.dtype)
+        and variable.name not in variable.group().dimensions
     )
-    return Field(dims, Stored(path, name, variable.shape, dtype, chunks), attrs)
+    return Field(dims, Stored(path, name, variable.shape, dtype, chunks, in_hdf5), attrs)
 
 
 def _check_length(path: str, model: str, fields: dict[str, Field]) -> None:
@@ -116,27 +120,3 @@ def read_netcdf(location: Location, options: OpenOptions) -> Contents:
     if model.startswith("NETCDF3"):
         _check_length(path, model, fields)
     return decoded(path, fields, attrs)
-
-
-def read_hdf5(location: Location, options: OpenOptions) -> Contents:
-    fields: dict[str, Field] = {}
-
-    def attributes(node: Any) -> dict[str, Any]:
-        given = ((k, node.attrs[k]) for k in node.attrs if not k.endswith("_LIST"))
-        return {k: jsonable(v) if isinstance(v, bytes) else v for k, v in given}
-
-    def visit(name: str, node: Any) -> None:
-        if isinstance(node, h5py.Dataset) and node.ndim and node.dtype.kind in "biufc":
-            dims = tuple(
-                axis.label or (axis[0].name[1:] if len(axis) else "") for axis in node.dims
-            )
-            dims = (name,) if node.is_scale else dims if all(dims) else plain_dims(node.ndim)
-            chunks = node.chunks if node.compression else (1,) * node.ndim
-            source = Stored(location.path, name, node.shape, node.dtype, chunks, plain=True)
-            fields[name] = Field(dims, source, {} if node.is_scale else attributes(node))
-
-    with h5py.File(location.path, "r") as file:
-        if "_NCProperties" not in file.attrs:
-            file.visititems(visit)
-            return decoded(location.path, fields, attributes(file))
-    return read_netcdf(location, options)

@@ -28,7 +28,7 @@ _SUFFIXES = {
     "arrays.read_npy": ".npy",
     "arrays.read_npz": ".npz",
     "netcdf.read_netcdf": ".nc .nc4 .cdf .netcdf",
-    "netcdf.read_hdf5": ".h5 .hdf5 .he5 .hdf",
+    "hdf5.read_hdf5": ".h5 .hdf5 .he5 .hdf",
     "parquet.read_parquet": ".parquet .parq .pq",
     "text.read_text": ".csv .tsv .txt .tab .gz .bz2 .xz .zip .zst",
     "raster.read_raster": ".tif .tiff .hdr .img .dat .raw .bin .bsq .bil .bip",

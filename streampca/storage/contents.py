@@ -32,7 +32,8 @@ class Field:
             return self.values
         if 0 in self.values.shape:
             return np.empty(self.values.shape, self.values.dtype)
-        return np.asarray(self.values.read(tuple(slice(0, n) for n in self.values.shape)))
+        whole = self.values.read(tuple(slice(0, n) for n in self.values.shape))
+        return np.require(whole, requirements="W")  # A copy, of what is only a map of the file.
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def unpacked(field: Field, nodata: float | None = None) -> Field:
     stored = np.dtype(f"u{raw.itemsize}") if unsigned else raw.newbyteorder("=")
 
     def numbers(*names: str) -> list[Any]:
-        found = (x for name in names for x in np.ravel(attrs.get(name, [])))
+        found = (x for name in names if name in attrs for x in np.ravel(attrs[name]))
         found = (x for x in found if np.asarray(x).dtype.kind in "iuf" and not np.isnan(x))
         with np.errstate(over="ignore"):
             return [

@@ -22,7 +22,8 @@ GB = 1e9
 # These load large libraries that only one feature needs, and would count as memory.
 _OPTIONAL = {
     *("__main__", "cli", "demo", "estimator", "sparse", "plot", "page", "cluster", "clusters"),
-    *("text", "scanning", "dialect", "parquet", "parquet_writing", "netcdf"),
+    *("text", "scanning", "dialect", "parquet", "parquet_writing", "netcdf", "hdf5"),
+    *("compiling", "filters"),
 }
 
 

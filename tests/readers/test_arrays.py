@@ -1,5 +1,6 @@
 """zarr, .npy, netCDF, HDF5 and rasters, alone and in collections."""
 
+import os
 from pathlib import Path
 
 import h5py
@@ -236,3 +237,45 @@ def test_labels_too_long_to_load_and_late_units_are_compared(monkeypatch):
         spca.open(["0.nc", "1.nc"])
     with refused("2.nc.*degC"):
         spca.open("*.nc")
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">i2"])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {},
+        {"chunks": (300, 40)},
+        {"chunks": (300, 40), "compression": "gzip"},
+        {"chunks": (300, 40), "compression": "gzip", "shuffle": True},
+        {"chunks": (300, 40), "compression": "gzip", "fletcher32": True},
+        {"chunks": (300, 40), "compression": "lzf", "shuffle": True},
+    ],
+)
+@pytest.mark.parametrize("rows", [8000, 500, 0])
+def test_hdf5_reads_equal_the_librarys(layout, dtype, rows):
+    with h5py.File("in.h5", "w", userblock_size=512) as file:
+        stored = file.create_dataset("x", (8000, 70), dtype, fillvalue=7, **layout)
+        stored[:rows] = np.random.default_rng(0).integers(0, 999, (rows, 70))
+        expected = stored[:]
+    assert np.array_equal(spca.open("in.h5"), expected)
+    assert np.array_equal(spca.open("in.h5")[290:310, 30:50], expected[290:310, 30:50])
+
+
+def test_a_netcdf_variable_that_is_shorter_than_its_unlimited_dimension():
+    with netCDF4.Dataset("in.nc", "w") as file:
+        file.createDimension("time"), file.createDimension("x", 3)
+        file.createVariable("time", "f8", "time")[:] = range(5)
+        file.createVariable("v", "f4", ("time", "x"), zlib=True)[:3] = 1
+    assert np.array_equal(spca.open("in.nc")[:, 0], [1, 1, 1, np.nan, np.nan], equal_nan=True)
+
+
+def test_labels_outlive_their_file():
+    values, height = (
+        np.random.default_rng(0).random((4, 400, 400)),
+        (("y", "x"), np.ones((400, 400))),
+    )
+    xr.DataArray(values, {"height": height}, ("time", "y", "x")).to_netcdf("in.nc")
+    model = spca.fit("in.nc", 2, sample_dims="time")
+    with open("in.nc", "r+b") as file:
+        file.write(bytes(os.path.getsize("in.nc")))
+    assert (model.mean.height == 1).all()
