@@ -6,6 +6,7 @@ The fixed order makes sums repeatable to the bit, and makes "the first i steps" 
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ import dask.threaded
 import numpy as np
 import psutil
 from dask.base import get_scheduler
+from dask.local import get_async
 from dask.optimization import cull
 from dask.system import CPU_COUNT
 from dask.task_spec import Task, TaskRef
@@ -26,6 +28,7 @@ from dask.task_spec import Task, TaskRef
 from streampca.engine import blas
 from streampca.engine.planner import DEFAULT_MEMORY, Budget
 from streampca.engine.progress import tracking
+from streampca.engine.source import BLOCK_BYTES
 from streampca.errors import ClusterError
 
 
@@ -124,22 +127,44 @@ def execute(work: Work, consume: Callable[[Any], None], done: int = 0) -> None:
     graph = cull(work.graph, keys)[0] if done else dict(work.graph)
     with tracking(work.label, len(work.keys), work.size, done) as advance:
 
-        def deliver(result: Any, _before: None = None) -> None:
+        def deliver(result: Any) -> None:
             consume(result)
             advance()
 
-        get = _scheduler()
-        if get not in (None, dask.threaded.get):
-            for result in _elsewhere(get, graph, keys, work.paths):
-                deliver(result)
-            return
-        before: tuple[Any, ...] = ()
-        for number, key in enumerate(keys):
-            name = ("deliver", number)
-            graph[name] = Task(name, deliver, TaskRef(key), *before)
-            before = (TaskRef(name),)
-        with _pool(min(work.threads, len(graph))) as pool:
-            dask.threaded.get(graph, name, pool=pool)
+        if (get := _scheduler()) in (None, dask.threaded.get):
+            # With short tasks, threads would idle while dask hands out the next, so some queue.
+            short = work.threads > 1 and work.size / len(work.keys) <= 4 * BLOCK_BYTES
+            return _on_threads(graph, keys, deliver, work.threads, 2 * short)
+        for result in _elsewhere(get, graph, keys, work.paths):
+            deliver(result)
+
+
+def _on_threads(
+    graph: dict[Any, Any],
+    keys: list[Any],
+    deliver: Callable[[Any], None],
+    threads: int,
+    queued: int,
+) -> None:
+    """Whichever thread finishes the next result delivers it, and those that waited for it."""
+    waiting, due, lock = dict[int, Any](), 0, threading.Lock()
+
+    def hand_over(number: int, result: Any) -> None:
+        nonlocal due
+        with lock:
+            waiting[number] = result
+            while due in waiting:
+                deliver(waiting.pop(due))
+                due += 1
+
+    before: tuple[Any, ...] = ()
+    for number, key in enumerate(keys):
+        graph[key] = Task(key, hand_over, number, graph[key])
+        link = ("after", number)  # A chain of these makes dask begin the keys in order.
+        graph[link] = Task(link, lambda *_: None, TaskRef(key), *before)
+        before = (TaskRef(link),)
+    with _pool(threads) as pool:
+        get_async(pool.submit, threads + queued, graph, link, chunksize=1)
 
 
 def _elsewhere(

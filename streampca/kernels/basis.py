@@ -93,7 +93,7 @@ class Basis:
         matrix = self.vectors * self.factor
         shift = (self.shift + self.offset).astype(dtype)
         reach = np.dot(np.abs(matrix), np.abs(shift).max(axis=0))
-        if dtype == np.float64 and (reach * self.whitening < 1e4).all():
+        if (reach * self.whitening < (1e4 if dtype == np.float64 else 32)).all():
             shift = np.zeros_like(shift)  # Centring the scores instead costs few digits.
         rest = np.dot((self.shift - shift) + self.offset, matrix.T)
         return shift, np.ascontiguousarray(matrix.T, dtype), rest.astype(dtype)

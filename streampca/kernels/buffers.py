@@ -80,12 +80,16 @@ def zeroed(values: Array, kept: Array, out: Array) -> Array:
 
 def shifted(values: Any, shift: Array, step: int) -> Iterator[tuple[slice, Array]]:
     """Runs of `step` rows minus `shift`, in the dtype of `shift` and in one reused buffer."""
-    n, m = values.shape
-    if not is_sparse(values) and values.dtype == shift.dtype and not shift.any():
+    (n, m), moved = values.shape, shift.any()
+    if not is_sparse(values) and values.dtype == shift.dtype and not moved:
         yield from ((rows, values[rows]) for rows in runs(n, step))
         return
     store = np.empty(min(n, step) * m, shift.dtype)
     for rows in runs(n, step):
         piece = dense(values[rows])
         out = store[: piece.size].reshape(piece.shape, order=order_of(values))
-        yield rows, each_row(np.subtract, piece, shift, out)
+        if moved:
+            each_row(np.subtract, piece, shift, out)
+        else:
+            np.copyto(out, piece, casting="unsafe")
+        yield rows, out
