@@ -125,7 +125,9 @@ def tile(geometry: Geometry, budget: Budget, whole: bool = False, rows: int = 1)
     row_bytes = m * g.itemsize
     roomy = budget.working // (8 * budget.threads if budget.shared else 16)
     # Small inputs get small blocks, so that threads, progress and resuming still have steps.
-    target = 2**22 if g.in_memory else min(BLOCK_BYTES, max(g.n * row_bytes / 64, 2**20))
+    target = min(BLOCK_BYTES, max(g.n * row_bytes / 64, 2**20))
+    if g.in_memory:  # What is only summed up need not stay in cache.
+        target = 2**22 if rows == 1 else min(2 * BLOCK_BYTES, max(g.n * row_bytes / 2, 2**22))
     target = min(
         max(target, min(rows * row_bytes, 4 * BLOCK_BYTES)), roomy * 2 if rows > 1 else roomy
     )
@@ -136,7 +138,10 @@ def tile(geometry: Geometry, budget: Budget, whole: bool = False, rows: int = 1)
         panels = tuple(grid.grown(columns) for grid in g.features)
         widest = max(grid.size for grid in panels)
         return Tiling(g.samples, panels, int(g.samples.size * widest * g.itemsize))
-    blocks = g.samples if g.in_blocks else g.samples.grown(int(target / row_bytes))
+    size = max(int(target / row_bytes), 1)
+    if rows > 1 and size < g.n:  # A few large blocks should come out even among the threads.
+        size = math.ceil(g.n / (math.ceil(g.n / size / budget.threads) * budget.threads))
+    blocks = g.samples if g.in_blocks else g.samples.grown(size)
     # Chunks that each hold a few features of very many samples must be decoded repeatedly.
     limit = max(budget.working // 6, 2 * g.samples.size * width * g.itemsize)
     if slab > limit and not g.in_blocks:

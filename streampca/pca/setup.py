@@ -27,7 +27,7 @@ from streampca.readers.opening import as_dataset, find_files, read_files
 from streampca.storage.contents import Contents
 from streampca.storage.producing import inputs_of
 
-QUICK_VALUES = 2**20
+QUICK_VALUES = 2**21
 """Plain arrays up to this size skip the labels, the planner and the threads."""
 
 
