@@ -80,6 +80,7 @@ def _names(text: str | None) -> list[str | int] | None:
 
 def _shorthand(given: dict[str, Any], output: str, **options: Any) -> None:
     """Build the job that a command's arguments stand for, and run it."""
+    from streampca.options import for_denoising
 
     def picked(*keys: str) -> dict[str, Any]:
         return {key: given[key] for key in keys if given.get(key) is not None}
@@ -90,12 +91,8 @@ def _shorthand(given: dict[str, Any], output: str, **options: Any) -> None:
         for k, v in picked("n_components", "scale", "missing", "center", "weights").items()
         if k not in options
     }
-    if (
-        output == "denoised"
-        and not given["model"]
-        and fit.setdefault("n_components", "auto") == "auto"
-    ):
-        fit.setdefault("scale", "noise")
+    if output == "denoised" and not given["model"]:
+        fit = for_denoising(fit)
     job = {
         "input": {"path": given["input"], **{key: _names(text) for key, text in lists.items()}},
         "outputs": {output: {"path": given["output"], **options}, **picked("report")},

@@ -199,6 +199,12 @@ class FitOptions(SplitOptions, ModelOptions):
     """The most memory that one process may use, such as "2GB"."""
 
 
+def for_denoising(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Options of `fit` with denoising's defaults: an automatic count, and then noise scaling."""
+    automatic = str(given.get("n_components", "auto")).lower() == "auto"
+    return {**({"n_components": "auto", "scale": "noise"} if automatic else {}), **given}
+
+
 class TransformOptions(Options):
     """The options of `Model.transform`."""
 

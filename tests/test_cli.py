@@ -25,6 +25,10 @@ def test_the_shorthands_equal_the_python_calls():
     assert "3 components" in said("fit in.zarr model.zarr -k 3 --feature-dims band")
     said("transform in.zarr scores.npy --model model.zarr --whiten")
     close(np.load("scores.npy"), model.transform(data, whiten=True), 1e-5)
+    said("transform in.zarr two.npy --model model.zarr -k 2")
+    close(np.load("two.npy"), model.transform(data)[..., :2], 1e-5)
+    with pytest.raises(spca.StreamPCAError, match="fitted already, so scale"):
+        said("transform in.zarr no.npy --model model.zarr --scale std")
     said("denoise in.zarr clean.nc --feature-dims band")
     close(spca.open("clean.nc"), spca.denoise(data, feature_dims="band"), 1e-6)
     said("compress in.zarr few.zarr -k 3 --feature-dims band")

@@ -201,11 +201,12 @@ def _per_value_at_once(matrix: Matrix, operation: Operation) -> list[Any]:
 
 
 def read_again(matrix: Matrix) -> Matrix:
-    """The same matrix under new task names, so that tiles are read twice rather than held."""
+    """The same matrix under other task names, so that tiles are read twice rather than held."""
 
     def renamed(variable: Variable) -> Variable:
         if is_dask(source := variable.values) or isinstance(source, InMemory):
             return variable
-        return replace(variable, values=Mapped(source, None, source.dtype))
+        again = Mapped(source, None, source.dtype, f"{source.identity}-again")
+        return replace(variable, values=again)
 
     return replace(matrix, variables=tuple(map(renamed, matrix.variables)))

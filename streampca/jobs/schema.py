@@ -20,6 +20,7 @@ from streampca.options import (
     Size,
     SplitOptions,
     TransformOptions,
+    for_denoising,
 )
 
 
@@ -168,7 +169,7 @@ class Job(Options):
     ]
     fit: Fit | None = None
     model: Path | None = None
-    """A saved model, in place of `fit`; or saved moments, for `fit` to use."""
+    """A saved model, which `fit.n_components` may shorten; or saved moments, for `fit` to use."""
     outputs: Outputs
     memory: Size = None
     """The most memory that one process may use, such as 2GB."""
@@ -211,7 +212,7 @@ class Job(Options):
                 name: getattr(self.fit, name) for name in self.fit.model_fields_set - {"select"}
             }
         elif self.outputs.denoised:
-            given |= {"n_components": "auto", "scale": "noise"}
+            given = for_denoising(given)
         elif self.outputs.compressed and self.outputs.compressed.max_error is None:
             given |= {"n_components": self.outputs.compressed.n_components}
         if self.memory:

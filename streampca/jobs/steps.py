@@ -37,11 +37,13 @@ def saved_model(survey: Survey) -> Model:
     if isinstance(found, Moments):
         options = survey.fit_options
         return fit(found, **{name: getattr(options, name) for name in options.model_fields_set})
-    if job.fit is not None:
+    if others := job.fit and job.fit.model_fields_set - {"n_components"}:
         raise OptionError(
-            "A saved `model` is fitted already, so options such as n_components do not apply. "
-            "Leave out one or the other."
+            f"A saved `model` is fitted already, so {min(others)} does not apply. Leave out one or "
+            "the other; only n_components can still be lowered."
         )
+    if job.fit and job.fit.n_components is not None:
+        found = found.truncate(job.fit.n_components)
     return replace(found, memory=job.memory)
 
 

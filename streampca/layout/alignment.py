@@ -171,6 +171,33 @@ def _order(
     return index.transpose(axes).ravel() if moved or axes != sorted(axes) else None
 
 
+def _feature_names(
+    variable: xr.Variable, dataset: xr.Dataset, part: Part, space: Space, plain: bool
+) -> dict[Any, Any]:
+    """The variable's feature dimensions, each with its name in `part`."""
+    labelled = "feature" in dataset.coords and "feature" in space.coords
+    table = labelled and part.feature_dims == ("feature",)
+    absent = [dim for dim in part.feature_dims if dim not in variable.dims]
+    if (plain and not table) or "feature" in absent:
+        return _by_position(variable, part)
+    if absent:
+        raise DataError(
+            f"The data has the dimensions {variable.dims}, without {absent[0]!r}. Rename one."
+        )
+    return {dim: dim for dim in part.feature_dims}
+
+
+def _joined(orders: list[Array | None], parts: list[Part]) -> Array | None:
+    """One order for all the features, from each variable's."""
+    if all(order is None for order in orders):
+        return None
+    starts = np.cumsum([0, *(part.size for part in parts[:-1])])
+    return np.concatenate([
+        start + (np.arange(part.size) if order is None else order)
+        for order, part, start in zip(orders, parts, starts, strict=True)
+    ])  # fmt: skip
+
+
 def align(dataset: xr.Dataset, space: Space, several: bool, plain: bool) -> Arranged:
     """Match the data's features with `space`, or refuse. `plain` data has no dimension names."""
     names = [part.name for part in space.parts]
@@ -178,47 +205,24 @@ def align(dataset: xr.Dataset, space: Space, several: bool, plain: bool) -> Arra
         names = list(dataset.data_vars)
     elif lacking := [name for name in names if name not in dataset.data_vars]:
         raise DataError(f"The data lacks the variable {lacking[0]!r}. Give a Dataset with {names}.")
-    parts, orders, samples = [], [], None
+    parts, orders, samples = list[Part](), [], tuple[Any, ...]()
     for name, part in zip(names, space.parts, strict=True):
         variable = dataset.variables[name]
         check_numbers("The data", variable.dtype)
-        table = part.feature_dims == ("feature",) and "feature" in set(dataset.coords) & set(
-            space.coords
-        )
-        if (plain and not table) or (
-            "feature" in part.feature_dims and "feature" not in variable.dims
-        ):
-            dims = _by_position(variable, part)
-        elif absent := [dim for dim in part.feature_dims if dim not in variable.dims]:
-            raise DataError(
-                f"The data has the dimensions {variable.dims}, without {absent[0]!r}. Rename one."
-            )
-        else:
-            dims = {dim: dim for dim in part.feature_dims}
+        dims = _feature_names(variable, dataset, part, space, plain)
         if not same_units(units := variable.attrs.get("units"), part.attrs.get("units")):
             raise DataError(f"The data is in {units}, not {part.attrs['units']}. Convert it first.")
         orders.append(_order(variable, dataset, part, space, dims))
         features = tuple(dim for dim in variable.dims if dim in dims)
         rest = tuple(dim for dim in variable.dims if dim not in dims)
-        if set(rest) != set(samples := rest if samples is None else samples):
+        samples = samples if parts else rest
+        if set(rest) != set(samples):
             raise DataError(
                 f"{name!r} has the sample dimensions {rest}, but {names[0]!r} has {samples}."
             )
         shape = tuple(variable.sizes[dim] for dim in features)
         parts.append(Part(name, variable.dims, features, shape, dict(variable.attrs)))
-
-    order = None
-    if any(each is not None for each in orders):
-        starts = np.cumsum([0, *(part.size for part in parts)])
-        order = np.concatenate([
-            start + (np.arange(part.size) if each is None else each)
-            for each, part, start in zip(orders, parts, starts, strict=False)
-        ])  # fmt: skip
-    coords = {
-        n: v
-        for n in dataset.coords
-        if not set((v := dataset.variables[n]).dims) & set(samples or ())
-    }
-    return Arranged(
-        dataset, Space(tuple(parts), samples or (), coords, dict(dataset.attrs), several), order
-    )
+    labels = {name: dataset.variables[name] for name in dataset.coords}
+    coords = {name: x for name, x in labels.items() if not set(x.dims) & set(samples)}
+    own = Space(tuple(parts), samples, coords, dict(dataset.attrs), several)
+    return Arranged(dataset, own, _joined(orders, parts))

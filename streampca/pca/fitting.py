@@ -20,7 +20,7 @@ from streampca.kernels.sums import BadValue, empty
 from streampca.layout.alignment import Arranged
 from streampca.layout.space import Part, Space
 from streampca.layout.weighting import feature_weights
-from streampca.options import DenoiseOptions, FitOptions, Options, parse
+from streampca.options import DenoiseOptions, FitOptions, Options, for_denoising, parse
 from streampca.pca.model import Model
 from streampca.pca.moments import Moments
 from streampca.pca.setup import (
@@ -151,10 +151,13 @@ def _fit_plainly(data: Any, options: FitOptions) -> tuple[Model, Solution] | Non
     return model_of(found, space, None, options, ()), found
 
 
+def _fit(data: Any, options: FitOptions) -> tuple[Model, Solution]:
+    return _fit_plainly(data, options) or fit_setup(set_up(scenes_of(data, options), options))
+
+
 def fit_with_moments(data: Any, options: FitOptions) -> tuple[Model, Moments | None]:
     """The model and, if the solver had them, the moments that it came from."""
-    quick = _fit_plainly(data, options)
-    model, found = quick or fit_setup(set_up(scenes_of(data, options), options))
+    model, found = _fit(data, options)
     if found.sums.scatter.ndim == 1:
         return model, None
     spacing = resolution(np.dtype(getattr(data, "dtype", float)))
@@ -200,7 +203,7 @@ def fit(data: Any, n_components: Any = None, **options: Any) -> Model:
     checked = parse(FitOptions, {"n_components": n_components, **options})
     if isinstance(data, Moments):
         return _fit_moments(data, checked)
-    return (_fit_plainly(data, checked) or fit_setup(set_up(scenes_of(data, checked), checked)))[0]
+    return _fit(data, checked)[0]
 
 
 def plan(data: Any, n_components: Any = None, **options: Any) -> Plan:
@@ -252,7 +255,5 @@ def denoise(data: Any, n_components: Any = "auto", *, smooth: Any = None, **opti
     options are those of `fit`. The fit runs now; the result is lazy unless the data is in memory.
     """
     parse(DenoiseOptions, {"smooth": smooth})
-    if parse(FitOptions, {"n_components": n_components, **options}).n_components == "auto":
-        options.setdefault("scale", "noise")
-    data = wrap(data)
-    return fit(data, n_components, **options).denoise(data, smooth)
+    data, options = wrap(data), for_denoising({"n_components": n_components, **options})
+    return fit(data, **options).denoise(data, smooth)

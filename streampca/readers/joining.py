@@ -57,52 +57,47 @@ def _guess_dim(first: Contents, second: Contents) -> str:
     )
 
 
-def _matched(first: Contents, other: Contents, dim: str) -> Contents:
-    """`other`, with named columns in the order of `first`."""
+def _differs(first: Contents, other: Contents, what: str) -> str:
+    return f"{other.name} differs from {first.name}: {what}"
 
-    def differs(what: str, kind: type[DataError] = MismatchError) -> DataError:
-        return kind(f"{other.name} differs from {first.name}: {what}")
+
+def _in_column_order(first: Contents, other: Contents) -> Contents:
+    """`other`, with named columns in the order of `first`."""
+    if "feature" not in first.coords or "feature" not in other.coords:
+        return other
+    ours, theirs = (each.coords["feature"].values for each in (first, other))
+    try:
+        order = positions(ours, theirs, "'feature'")
+    except DataError:
+        odd = min(map(str, set(ours) ^ set(theirs)))
+        cause = f"only one has the column {odd!r}. Name the common `columns`."
+        raise DataError(_differs(first, other, cause)) from None
+    if order is None:
+        return other
+
+    def moved(field: Field) -> Field:
+        axes = zip(field.dims, field.values.shape, strict=True)
+        picks = tuple(order if dim == "feature" else range(n) for dim, n in axes)
+        return replace(field, values=Selected(field.values, picks))
+
+    variables = {name: moved(field) for name, field in other.variables.items()}
+    coords = {**other.coords, "feature": first.coords["feature"]}
+    return replace(other, variables=variables, coords=coords)
+
+
+def _matched(first: Contents, other: Contents, dim: str) -> Contents:
+    """`other`, once it is known to continue `first` along `dim`."""
+
+    def differs(what: str) -> DataError:
+        return MismatchError(_differs(first, other, what))
 
     if odd := set(first.variables) ^ set(other.variables):
-        raise differs(
-            f"only one has the variable {min(odd)!r}. Name the common ones as `variable`.",
-            DataError,
-        )
+        cause = f"only one has the variable {min(odd)!r}. Name the common ones as `variable`."
+        raise DataError(_differs(first, other, cause))
     for name, field in first.variables.items():
-        if field.dims != other.variables[name].dims:
-            raise differs(
-                f"{name!r} has the dimensions {other.variables[name].dims}, not {field.dims}."
-            )
-    if "feature" in first.coords and "feature" in other.coords:
-        try:
-            order = positions(
-                first.coords["feature"].values, other.coords["feature"].values, "'feature'"
-            )
-        except DataError:
-            odd = set(first.coords["feature"].values) ^ set(other.coords["feature"].values)
-            raise differs(
-                f"only one has the column {min(map(str, odd))!r}. Name the common `columns`.",
-                DataError,
-            ) from None
-        if order is not None:
-            variables = {
-                name: replace(
-                    f,
-                    values=Selected(
-                        f.values,
-                        tuple(
-                            order if d == "feature" else range(n)
-                            for d, n in zip(f.dims, f.values.shape, strict=True)
-                        ),
-                    ),
-                )
-                for name, f in other.variables.items()
-            }
-            other = replace(
-                other,
-                variables=variables,
-                coords={**other.coords, "feature": first.coords["feature"]},
-            )
+        if field.dims != (dims := other.variables[name].dims):
+            raise differs(f"{name!r} has the dimensions {dims}, not {field.dims}.")
+    other = _in_column_order(first, other)
     for name, size in first.sizes.items():
         if name != dim and size != other.sizes[name]:
             raise differs(
@@ -159,7 +154,9 @@ def join(parts: list[Contents], dim: str | None) -> Contents:
         return first
     _check_units(parts)
     dim = dim or _guess_dim(first, parts[1])
-    parts = [first, *(_matched(first, other, dim) for other in parts[1:])]
+    grid = {n: replace(f, values=f.load()) for n, f in first.coords.items() if dim not in f.dims}
+    known = replace(first, coords=first.coords | grid)  # Read once for all the comparisons.
+    parts = [first, *(_matched(known, other, dim) for other in parts[1:])]
     new, coords = dim not in first.sizes, {}
     for name, field in first.coords.items():
         fields = [part.coords.get(name) for part in parts]

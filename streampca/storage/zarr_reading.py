@@ -27,6 +27,7 @@ from streampca.storage.location import Location, reading
 MARK = "streampca"
 """The root attribute, written last, that says what a store of ours is."""
 FORMAT = 1
+# For the whole process, since `catch_warnings` is not safe among threads.
 warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3")
 _DECODERS = {
     "zstd": numcodecs.Zstd,

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import clusters, compression, fitting, operations, small, uses
+from tests.benchmarks import clusters, compression, fitting, interfaces, operations, small, uses
 from tests.benchmarks.harness import Bench
 
 SUITES = {
@@ -24,7 +24,7 @@ SUITES = {
     "cluster": clusters.scaling,
     "huge": clusters.huge,
     "operations": operations.every_input,
-    "interfaces": operations.every_interface,
+    "interfaces": interfaces.every_interface,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

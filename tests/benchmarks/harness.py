@@ -107,6 +107,14 @@ def streampca():
     return package
 
 
+def warm(path):
+    """Bring a file or folder into the page cache."""
+    for each in [path] if path.is_file() else filter(Path.is_file, path.rglob("*")):
+        with open(each, "rb", buffering=0) as file:
+            while file.read(2**20):
+                pass
+
+
 def forget(path):
     """Drop a file from the page cache."""
     with open(path, "rb") as file:
@@ -124,7 +132,7 @@ def _claim_memory():
 
     That would triple the time of writing a file for some contestants and not for others.
     """
-    with mmap.mmap(-1, 3 * 2**30, mmap.MAP_PRIVATE) as memory:
+    with mmap.mmap(-1, 2**31, mmap.MAP_PRIVATE) as memory:
         memory.madvise(mmap.MADV_HUGEPAGE)
         memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.

@@ -1,9 +1,11 @@
 """Small work, where overheads are all there is."""
 
+import compileall
 import subprocess
 import sys
 import time
 import timeit
+from pathlib import Path
 
 import numpy as np
 
@@ -73,6 +75,7 @@ def _command(*arguments):
 
 
 def startup(bench):
+    compileall.compile_dir(Path(streampca().__file__).parent, quiet=1)  # As installing does.
     table, job = bench.folder / "small.csv", bench.folder / "small.yaml"
     np.savetxt(table, inputs.rows(0, 100, 6), delimiter=",", header="a,b,c,d,e,f", comments="")
     job.write_text(
@@ -84,7 +87,8 @@ def startup(bench):
     )
     libraries = (
         "dask.array, xarray, zarr, scipy.linalg, scipy.sparse, scipy.fft, scipy.ndimage, "
-        "pyarrow.csv, pyarrow.parquet, duckdb, pydantic, typer, ruamel.yaml"
+        "pyarrow.csv, pyarrow.parquet, duckdb, pydantic.main, typer, ruamel.yaml, "
+        "filelock, natsort, threadpoolctl, charset_normalizer"
     )
     imports = _command("-c", f"import {libraries}")
     row(

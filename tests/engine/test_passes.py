@@ -58,6 +58,29 @@ def test_a_whole_job_reads_twice(reads, bound):
     assert every_chunk(reads, 2)
 
 
+@pytest.mark.parametrize("shape", [(4000, 24), (60, 40_000)], ids=["tall", "wide"])
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        {"model": "model.zarr"},
+        {"data": "data.zarr"},
+        {"scores": "{stem}-scores.zarr", "denoised": "clean.zarr"},
+        {"outliers": "outliers.zarr", "contributions": "shares.zarr"},
+        {"compressed": {"path": "small.zarr", "max_error": "1%"}},
+        {"compressed": {"path": "small.zarr", "max_error": "1%"}, "model": "model.zarr"},
+        {"compressed": "few.zarr"},
+    ],
+    ids=lambda outputs: "+".join(outputs),
+)
+def test_a_dry_run_counts_the_passes_that_the_job_makes(here, shape, outputs):
+    values = low_rank(*shape).astype("f4")
+    zarr.create_array("in.zarr", data=values, chunks=(min(shape[0], 500), min(shape[1], 1000)))
+    job = {"input": "in.zarr", "fit": {"n_components": 3}, "outputs": outputs}
+    with Opens(here / "in.zarr/c") as reads:
+        spca.run(job)
+    assert set(reads.values()) == {spca.run(job, dry_run=True).passes}
+
+
 def test_blas_has_one_thread_in_a_pass_and_is_left_as_found():
     def threads():
         return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
