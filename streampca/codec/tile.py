@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -62,13 +63,15 @@ def encode(values: Array, shape: Shape, request: Request) -> Encoded:
             figures["values"] = int(np.count_nonzero(np.isfinite(values)))
         if found is None:
             return _exact(values), streams.NO_BYTES, figures
-        for attempt in (request, replace(request, count=0, vectors=None)):
-            try:
-                codes, packed, measured = _encode(values, shape, attempt, *found)
-            except OverflowError:
-                continue
-            if len(codes) <= request.capacity:
-                return codes, packed, figures | measured
+        # The search only estimates the room that it takes. Try half the components, then none.
+        for share in (0.5, 0, 0):
+            count = 0
+            with suppress(OverflowError):
+                codes, packed, measured = _encode(values, shape, request, *found)
+                if len(codes) <= request.capacity:
+                    return codes, packed, figures | measured
+                count = int(share * measured["max_components"])
+            request = replace(request, count=count, vectors=None)
     return _exact(values), streams.NO_BYTES, figures
 
 

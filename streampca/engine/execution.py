@@ -134,7 +134,7 @@ def execute(work: Work, consume: Callable[[Any], None], done: int = 0) -> None:
         if (get := _scheduler()) in (None, dask.threaded.get):
             # With short tasks, threads would idle while dask hands out the next, so some queue.
             short = work.threads > 1 and work.size / len(work.keys) <= 4 * BLOCK_BYTES
-            return _on_threads(graph, keys, deliver, work.threads, 2 * short)
+            return _on_threads(graph, keys, deliver, work.threads, queued=2 if short else 0)
         for result in _elsewhere(get, graph, keys, work.paths):
             deliver(result)
 
@@ -157,14 +157,13 @@ def _on_threads(
                 deliver(waiting.pop(due))
                 due += 1
 
-    before: tuple[Any, ...] = ()
     for number, key in enumerate(keys):
-        graph[key] = Task(key, hand_over, number, graph[key])
-        link = ("after", number)  # A chain of these makes dask begin the keys in order.
-        graph[link] = Task(link, lambda *_: None, TaskRef(key), *before)
-        before = (TaskRef(link),)
+        graph[key] = Task(key, hand_over, number, graph[key])  # So dask does not hold the result.
+        # A chain of empty tasks makes dask begin the keys in order.
+        needs = [key, ("after", number - 1)] if number else [key]
+        graph["after", number] = Task(("after", number), lambda *_: None, *map(TaskRef, needs))
     with _pool(threads) as pool:
-        get_async(pool.submit, threads + queued, graph, link, chunksize=1)
+        get_async(pool.submit, threads + queued, graph, ("after", len(keys) - 1), chunksize=1)
 
 
 def _elsewhere(

@@ -254,7 +254,7 @@ class Matrix:
             arrays.append(
                 values.rechunk(grid.chunks, method="tasks")
                 if is_dask(values)
-                else lazy(values, grid, keep_sparse=True)
+                else lazy(values, grid, as_stored=True)
             )
         return arrays
 
@@ -266,9 +266,8 @@ class Matrix:
             if not is_dask(extra):
                 arrays[name] = da.from_array(extra, chunks, name=False)
             elif self.known and not is_dask(source := source_of(extra)):
-                arrays[name] = lazy(
-                    source, Grid(extra.shape, (*self.rows.cuts, *chunks[len(self.rows.shape) :]))
-                )
+                cuts = (*self.rows.cuts, *extra.shape[len(self.rows.shape) :])
+                arrays[name] = lazy(source, Grid(extra.shape, cuts), as_stored=True)
             else:
                 arrays[name] = extra.rechunk(chunks, method="tasks") if self.known else extra
         return arrays

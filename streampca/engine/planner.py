@@ -119,18 +119,24 @@ def spelled(size: float) -> str:
     return f"{size / 1000**power:.4g}"[:4].rstrip(".") + f" {' kMGTP'[power].strip()}B"
 
 
-def tile(geometry: Geometry, budget: Budget, whole: bool = False, rows: int = 1) -> Tiling:
-    """Blocks of whole chunks and, memory allowing, `rows` samples. `whole` forbids panels."""
-    g, m = geometry, max(geometry.m, 1)
-    row_bytes = m * g.itemsize
-    roomy = budget.working // (8 * budget.threads if budget.shared else 16)
+def _block_bytes(g: Geometry, budget: Budget, rows: int) -> float:
+    row_bytes = max(g.m, 1) * g.itemsize
     # Small inputs get small blocks, so that threads, progress and resuming still have steps.
     target = min(BLOCK_BYTES, max(g.n * row_bytes / 64, 2**20))
     if g.in_memory:  # What is only summed up need not stay in cache.
         target = 2**22 if rows == 1 else min(2 * BLOCK_BYTES, max(g.n * row_bytes / 2, 2**22))
-    target = min(
-        max(target, min(rows * row_bytes, 4 * BLOCK_BYTES)), roomy * 2 if rows > 1 else roomy
+    # Each block goes through all of the components, which a few wide samples would not repay.
+    wanted = (
+        min(rows * row_bytes, 4 * BLOCK_BYTES) if rows > 1 else min(32 * row_bytes, 2 * BLOCK_BYTES)
     )
+    roomy = budget.working // (8 * budget.threads if budget.shared else 16)
+    return min(max(target, wanted), roomy * 2 if rows > 1 else roomy)
+
+
+def tile(geometry: Geometry, budget: Budget, whole: bool = False, rows: int = 1) -> Tiling:
+    """Blocks of whole chunks and, memory allowing, `rows` samples. `whole` forbids panels."""
+    g, m = geometry, max(geometry.m, 1)
+    row_bytes, target = m * g.itemsize, _block_bytes(g, budget, rows)
     width = sum(grid.size for grid in g.features)
     slab = g.samples.size * row_bytes
     if not whole and slab > max(2 * target, 1) and width < m and m > 2 * g.samples.size:
@@ -139,7 +145,7 @@ def tile(geometry: Geometry, budget: Budget, whole: bool = False, rows: int = 1)
         widest = max(grid.size for grid in panels)
         return Tiling(g.samples, panels, int(g.samples.size * widest * g.itemsize))
     size = max(int(target / row_bytes), 1)
-    if rows > 1 and size < g.n:  # A few large blocks should come out even among the threads.
+    if rows > 1 and size < g.n < 16 * size:  # A few blocks should come out even among threads.
         size = math.ceil(g.n / (math.ceil(g.n / size / budget.threads) * budget.threads))
     blocks = g.samples if g.in_blocks else g.samples.grown(size)
     # Chunks that each hold a few features of very many samples must be decoded repeatedly.
@@ -203,6 +209,10 @@ def _routes(g: Geometry, k: int, groups: int, budget: Budget) -> list[_Route]:
     def reading(tiling: Tiling) -> int:
         return 0 if g.in_memory else tiling.block_bytes * 5 // 4 + 2 * chunk
 
+    def adding_up(tiling: Tiling, vectors: int) -> int:
+        """A task that multiplies by the transpose holds a sum and a term as wide as its tile."""
+        return 16 * vectors * (max(grid.size for grid in tiling.panels) if tiling.panels else m)
+
     covariance = _Route(
         "covariance",
         f"the {m:,} × {m:,} covariance takes one pass",
@@ -219,15 +229,18 @@ def _routes(g: Geometry, k: int, groups: int, budget: Budget) -> list[_Route]:
     held, beside = 16 * n * n + means, 16 * n * n + 2 * chunk
     panels = _gram_tiling(g, max((budget.working - held) // threads - beside, 2**20))
     copies = 0 if g.in_memory else 2 if g.in_blocks or g.density < 1 else 1
+    second = native
+    if not native.panels and panels.reads == 1 and not g.in_blocks and g.density == 1:
+        second = replace(panels, block_bytes=panels.block_bytes * panels.rows.size // max(n, 1))
     gram = _Route(
         "gram",
         f"the {n:,} × {n:,} Gram matrix is cheaper than the covariance",
         read * (panels.reads + 1) + cells * (n + 4 * k) / 5e10 + n**3 / 1.5e10,
-        panels.reads + native.reads,
-        reading(native),
+        panels.reads + second.reads,
+        reading(second) + adding_up(second, k + SPARE),
         held + 24 * m * SPARE,
         24 * m,
-        native,
+        second,
         panels,
         gram_pass=(beside + copies * panels.block_bytes, held),
         side=n,
@@ -238,7 +251,7 @@ def _routes(g: Geometry, k: int, groups: int, budget: Budget) -> list[_Route]:
         "both sides are too large for a dense matrix",
         20 * (read + cells * g.density * block * (4 if g.density == 1 else 40) / 5e10 + 0.05),
         12,
-        reading(native) * 2,
+        reading(native) * 2 + adding_up(native, block),
         (means + 2 * SPARE * (24 * m + 8 * n + 80 * min(n, m))),
         24 * m + 8 * n + 80 * min(n, m),
         native,

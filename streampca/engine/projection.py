@@ -47,7 +47,7 @@ class Projection:
 
     def _residuals(self, tile: Tile, scores: Array) -> Iterator[tuple[slice, Array]]:
         """Runs of rows with their residuals. A filled gap has none."""
-        for rows in runs(len(scores), 2 * cached_rows(len(self.basis.factor))):
+        for rows in runs(len(scores), max(2 * cached_rows(len(self.basis.factor)), 16)):
             groups = None if tile.groups is None else tile.groups[rows]
             left = self.basis.residual(tile.values[rows], groups, scores[rows])
             if self.missing == "fill":

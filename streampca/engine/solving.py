@@ -107,7 +107,8 @@ def _filled(matrix: Matrix, basis: Basis, limits: Array, whole: bool) -> Matrix:
         basis = replace(basis, vectors=zeros, variance=np.ones(1), level=1.0)
     if not whole:
         projection = Projection(basis, "fill", FLOAT64)
-        scores = scores_of(matrix, projection, lambda bad: bad, matrix.in_memory)
+        eager = matrix.in_memory and len(matrix.panels) == 1
+        scores = scores_of(matrix, projection, lambda bad: bad, eager)
         matrix = matrix.adding(scores=np.asarray(scores))
     shares = trust(basis)
     return replace(

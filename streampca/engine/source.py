@@ -92,7 +92,8 @@ class Reader:
 
     source: Source
     grid: Grid
-    keep_sparse: bool
+    as_stored: bool
+    """For the engine, which takes sparse blocks and neither changes nor keeps any."""
     ndim: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -119,25 +120,26 @@ class Reader:
             slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1) if s else slice(0, 0) for s in spans
         )
         values = self._read(box) if all(spans) else np.empty(extent(box), self.dtype)
-        if self.keep_sparse and is_sparse(values):
+        if self.as_stored and is_sparse(values):
             return values
         inside = (0 if isinstance(pick, int) else slice(None, None, pick.step) for pick in picks)
-        return dense(values)[tuple(inside)]
+        values = dense(values)[tuple(inside)]
+        # A map of the file would change with it, or crash the process if the file shrank.
+        return values if self.as_stored else np.require(values, requirements="W")
 
 
 _readers: weakref.WeakValueDictionary[str, Reader] = weakref.WeakValueDictionary()
 
 
-def lazy(source: Source, grid: Grid | None = None, keep_sparse: bool = False) -> Any:
+def lazy(source: Source, grid: Grid | None = None, as_stored: bool = False) -> Any:
     """The source as a dask array. Arrays of one source and grid share their reads."""
     if grid is None:
         size = max(BLOCK_BYTES // source.dtype.itemsize, math.prod(source.shape) // 100_000)
         grid = Grid(source.shape, source.chunks)
         # A slice computes whole blocks, so chunks that are slow to decode are not joined.
         grid = grid if getattr(source, "costly", False) else grid.grown(size)
-    keep_sparse = keep_sparse and density(source) < 1
-    name = f"read-{tokenize(source.identity, grid.cuts, keep_sparse)}"
-    reader = _readers.setdefault(name, Reader(source, grid, keep_sparse))
+    name = f"read-{tokenize(source.identity, grid.cuts, as_stored)}"
+    reader = _readers.setdefault(name, Reader(source, grid, as_stored))
     meta = np.empty((0,) * len(source.shape), source.dtype)
     return da.from_array(reader, grid.chunks, name=name, asarray=False, fancy=False, meta=meta)
 

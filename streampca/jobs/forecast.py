@@ -10,10 +10,12 @@ import numpy as np
 from streampca.codec.bounds import is_relative
 from streampca.engine.planner import Plan, spelled
 from streampca.jobs.steps import saved_model, shares_range
-from streampca.jobs.survey import Survey
+from streampca.jobs.survey import Survey, Target
 from streampca.kernels.buffers import result_dtype
 from streampca.layout.alignment import align
+from streampca.pca.applying import tiled
 from streampca.pca.fitting import checked_plan
+from streampca.pca.setup import Setup
 
 
 @dataclass(frozen=True)
@@ -53,57 +55,51 @@ class Forecast:
         return "\n".join(lines)
 
 
+def _passes(survey: Survey, setup: Setup) -> int:
+    """Those that the outputs take, after the fit."""
+    names, packed = {target.name for target in survey.targets}, survey.job.outputs.compressed
+    tiling = tiled(setup.matrix, survey.job.memory, eager=False).tiling
+    assert tiling is not None
+    shared = {t.file is None for t in survey.targets if t.name not in ("model", "moments")}
+    ranged = packed and is_relative(packed.max_error) and not shares_range(survey)
+    # Residuals need a sample's scores, which are not known until all its panels have been read.
+    residuals = names & {"outliers", "contributions"} or (packed and packed.max_error is None)
+    own = len(names & {"moments", "regression"}) + bool(ranged) + bool(tiling.panels and residuals)
+    return own + len(shared) * round(tiling.reads)
+
+
+def _most_bytes(target: Target, n: int, m: int, k: int, dtype: np.dtype[Any]) -> int:
+    item = np.dtype(getattr(target.options, "dtype", None) or dtype).itemsize
+    sizes = {
+        "model": 8 * (k + 6) * m,
+        "moments": 8 * (m + 8) * m,
+        "report": 10**6,
+        "scores": n * k * item,
+        "outliers": 17 * n,
+        "regression": 8 * n,
+    }
+    if target.name == "compressed" and target.options.max_error is None:
+        return sizes["scores"] + sizes["model"]
+    return sizes.get(target.name, n * m * item)
+
+
 def forecast(survey: Survey) -> Forecast:
     job = survey.job
     fits = job.needs_model and not job.model
     if job.model:
-        model, data = saved_model(survey), survey.data(0)
+        model, data, dims = saved_model(survey), survey.data(0), None
         k, m = model.n_components, model.space.size
-        dims = (
-            None
-            if job.outputs.restored
-            else align(data.dataset, model.space, data.several, data.plain).space.sample_dims
-        )
+        if not job.outputs.restored:
+            dims = align(data.dataset, model.space, data.several, data.plain).space.sample_dims
         setup = survey.reading_setup(dims)
     else:
         setup = survey.setup if fits or job.outputs.regression else survey.reading_setup()
         m, count = setup.space.size, survey.fit_options.n_components
         k = count if isinstance(count, int) else min(m, setup.matrix.geometry.n)
     plan = checked_plan(setup) if fits else setup.plan()
-    names = {target.name for target in survey.targets}
-    width = result_dtype(setup.matrix.dtype).itemsize
-    rows = survey.reading_setup(setup.space.sample_dims).matrix.geometry.n
-
-    outputs = []
+    whole, outputs = survey.reading_setup(setup.space.sample_dims), []
     for target in survey.targets:
-        item = np.dtype(getattr(target.options, "dtype", None) or f"f{width}").itemsize
-        n = rows if target.file is None else rows // len(survey.files)
-        sizes = {
-            "model": 8 * (k + 6) * m,
-            "moments": 8 * (m + 8) * m,
-            "report": 10**6,
-            "scores": n * k * item,
-            "outliers": 17 * n,
-            "regression": 8 * n,
-        }
-        if target.name == "compressed" and target.options.max_error is None:
-            sizes["compressed"] = sizes["scores"] + sizes["model"]
-        outputs.append(
-            {
-                "name": target.name,
-                "path": str(target.location),
-                "bytes": sizes.get(target.name, n * m * item),
-            }
-        )
-
-    packed, tiles = job.outputs.compressed, plan.tiling
-    passes = plan.passes * fits + len(names & {"moments", "regression"})
-    passes += len(
-        {t.file is None for t in survey.targets if t.name not in ("model", "moments")}
-    ) * round(tiles.reads)
-    passes += bool(packed and is_relative(packed.max_error) and not shares_range(survey))
-    passes += bool(
-        tiles.panels
-        and (names & {"outliers", "contributions"} or (packed and packed.max_error is None))
-    )
-    return Forecast(plan, fits, passes, outputs)
+        n = whole.matrix.geometry.n // (1 if target.file is None else len(survey.files))
+        size = _most_bytes(target, n, m, k, result_dtype(setup.matrix.dtype))
+        outputs.append({"name": target.name, "path": str(target.location), "bytes": size})
+    return Forecast(plan, fits, plan.passes * fits + _passes(survey, whole), outputs)

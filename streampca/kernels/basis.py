@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -22,6 +23,8 @@ from streampca.kernels.buffers import (
 )
 from streampca.kernels.spectrum import NEGLIGIBLE
 
+_STRIP = 2**15
+"""The most features to work on at a time, so that wide samples stay in cache too."""
 Operands = Callable[["Basis", np.dtype[Any]], tuple[Any, ...]]
 
 
@@ -139,15 +142,28 @@ class Basis:
         shift, matrix, rest = self._forward(dtype)
         (n, m), k = values.shape, matrix.shape[1]
         scores = np.empty((n, k), dtype)
-        common = shift[0] if groups is None else np.zeros(m, dtype)
         with np.errstate(invalid="ignore", over="ignore"):
-            for rows, buffer in shifted(values, common, _product_rows(m, k)):
-                if groups is not None:
-                    buffer = buffer - shift[groups[rows]]
-                if self.absent is not None:
-                    buffer = zeroed(buffer, self.present, np.empty_like(buffer))
-                np.matmul(buffer, matrix, out=scores[rows])
+            for strip in runs(m, _STRIP):
+                for rows, buffer in self._centred(values, groups, shift, strip, k):
+                    if strip.start:
+                        scores[rows] += buffer @ matrix[strip]
+                    else:
+                        np.matmul(buffer, matrix[strip], out=scores[rows])
             return each_row(np.subtract, scores, rest[which], scores)
+
+    def _centred(
+        self, values: Any, groups: Array | None, shift: Array, strip: slice, k: int
+    ) -> Iterator[tuple[slice, Array]]:
+        """Runs of rows of a strip, minus `shift`, with 0 for the features that were left out."""
+        shift, present = shift[:, strip], self.present[strip]
+        values = values if len(present) == len(self.present) else values[:, strip]
+        common = shift[0] if groups is None else np.zeros_like(shift[0])
+        for rows, buffer in shifted(values, common, _product_rows(len(present), k)):
+            if groups is not None:
+                buffer = buffer - shift[groups[rows]]
+            if self.absent is not None:
+                buffer = zeroed(buffer, present, np.empty_like(buffer))
+            yield rows, buffer
 
     def restore(
         self,
@@ -161,9 +177,9 @@ class Basis:
         (n, k), m = scores.shape, matrix.shape[1]
         values = np.empty((n, m), dtype, order)
         scores = np.ascontiguousarray(scores, dtype)
-        for rows in runs(n, _product_rows(m, k)):
-            part = np.matmul(scores[rows], matrix[:k], out=values[rows])
-            each_row(np.add, part, mean[0 if groups is None else groups[rows]], part)
+        for strip, rows in product(runs(m, _STRIP), runs(n, _product_rows(min(m, _STRIP), k))):
+            part = np.matmul(scores[rows], matrix[:k, strip], out=values[rows, strip])
+            each_row(np.add, part, mean[0 if groups is None else groups[rows], strip], part)
         return values
 
     def residual(self, values: Any, groups: Array | None, scores: Array) -> Array:

@@ -50,19 +50,19 @@ def row_sums(values: Array, weights: Array | None = None) -> Array:
 
 
 def each_row(ufunc: np.ufunc, values: Array, row: Array, out: Array) -> Array:
-    """`ufunc(values, row, out=out)`, at the speed of one long loop."""
+    """`ufunc(values, row, out=out)` in the dtype of `out`, at the speed of one long loop."""
     n, m = values.shape
     if values.dtype != out.dtype:  # A ufunc converts far more slowly than a copy does.
         np.copyto(out, values, casting="unsafe")
         values = out
     if values.size < 2**13:
         return ufunc(values, row, out=out)
-    with np.errstate():
+    with np.errstate():  # Leaving this restores the size of the buffer.
         np.setbufsize(256)  # numpy copies rows that are shorter than its buffer.
         joinable = values.flags.c_contiguous and out.flags.c_contiguous
         if not (joinable and 1 < row.size == row.shape[-1] < 1024):
             return ufunc(values, row, out=out)
-        count = 2 ** (2048 // m).bit_length() if m > 8 else 256
+        count = min(2 ** (2048 // m).bit_length(), 256)  # Rows to join into one long one.
         whole, shape = n // count * count, (-1, count * m)
         joined = row.reshape(1, m).repeat(count, axis=0).ravel()
         ufunc(values[:whole].reshape(shape), joined, out=out[:whole].reshape(shape))

@@ -57,7 +57,7 @@ def partial_scores(
 ) -> Partial:
     """Project one panel. If it is the `whole` sample, gaps are filled here and now."""
     scores = basis.project(values, groups, dtype)
-    features = len(basis.present) if basis.absent is None else int(basis.present.sum())
+    features = int(np.count_nonzero(basis.present))
     if np.isfinite(scores).all():
         return Partial(scores, features)
     (n, k), m = scores.shape, len(basis.present)

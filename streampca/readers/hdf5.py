@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 import os
 import zlib
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import h5py
@@ -15,7 +17,6 @@ from xarray.backends.locks import HDF5_LOCK
 
 from streampca.engine.grid import Box, Cuts, extent
 from streampca.engine.source import fresh_identity
-from streampca.errors import FileError
 from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
 from streampca.storage.contents import Contents, Field, plain_dims
@@ -27,22 +28,40 @@ from streampca.storage.zarr_reading import paste, touched
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _SMALL_CHUNK, _SMALL_READ = 2**14, 2**20
 """Bytes, below which the library is quicker by itself."""
+Finish = Callable[[], Array]
+"""The part of a read that needs neither the library nor its lock."""
 
 
-def _deflated(dataset: Any, region: Box) -> list[bytes] | None:
-    """The region's chunks as stored, if all were written and only deflated, or shuffled first."""
-    settings, cell = dataset.id.get_create_plist(), dataset.chunks
+def _mapping(path: str, dataset: Any, region: Box) -> Finish | None:
+    """For a data set without chunks that was written."""
+    if not dataset.id.get_storage_size() or (offset := dataset.id.get_offset()) is None:
+        return None
+    return partial(RawArray(path, offset, dataset.shape, dataset.dtype).read, region)
+
+
+def _inflating(dataset: Any, region: Box) -> Finish | None:
+    """For chunks that were all written, and only deflated or else shuffled first."""
+    settings, cell, dtype = dataset.id.get_create_plist(), dataset.chunks, dataset.dtype
     filters = [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
-    if (
-        filters in ([_DEFLATE], [_SHUFFLE, _DEFLATE])
-        and math.prod(cell) * dataset.dtype.itemsize >= _SMALL_CHUNK
-        and dataset.id.chunk_iter(bool)  # Without any chunk, a direct read gives stray memory.
-    ):
-        with suppress(RuntimeError, OSError):
-            corners = (tuple(np.multiply(index, cell)) for index in touched(region, cell))
-            skipped, contents = zip(*map(dataset.id.read_direct_chunk, corners), strict=True)
-            return None if any(skipped) else list(contents)
-    return None
+    size = math.prod(cell) * dtype.itemsize
+    if filters not in ([_DEFLATE], [_SHUFFLE, _DEFLATE]) or size < _SMALL_CHUNK:
+        return None
+    if not dataset.id.chunk_iter(lambda _first: True):  # A direct read would give stray memory.
+        return None
+    corners = (tuple(np.multiply(index, cell)) for index in touched(region, cell))
+    try:
+        skipped, contents = zip(*map(dataset.id.read_direct_chunk, corners), strict=True)
+    except (RuntimeError, OSError):
+        return None
+
+    def inflated(content: bytes) -> Array:
+        raw = np.frombuffer(zlib.decompress(content, bufsize=size), np.uint8)
+        if _SHUFFLE in filters:
+            raw = np.stack(list(raw.reshape(dtype.itemsize, -1)), axis=1)
+        return raw.view(dtype).reshape(cell)
+
+    chunks = map(inflated, contents)
+    return None if any(skipped) else partial(paste, region, cell, dtype, lambda _: chunks)
 
 
 def _is_plain(dataset: Any, file: Any) -> bool:
@@ -51,34 +70,24 @@ def _is_plain(dataset: Any, file: Any) -> bool:
     return alike and dataset.dtype.kind in "iuf" and dataset.id.fileno == file.fileno
 
 
-def _inflated(content: bytes, cell: tuple[int, ...], dtype: np.dtype[Any], shuffled: bool) -> Array:
-    raw = np.frombuffer(zlib.decompress(content, bufsize=math.prod(cell) * dtype.itemsize), "u1")
-    raw = np.stack(raw.reshape(dtype.itemsize, -1), axis=1) if shuffled else raw  # type: ignore[call-overload]
-    return raw.view(dtype).reshape(cell)
-
-
-def read_region(path: str, name: str, shape: tuple[int, ...], region: Box) -> Array | None:
-    """The values, or None if the data set does not have this shape."""
+def read_region(path: str, name: str, region: Box) -> Array:
     # `h5py.File` would take twice as long, which counts where there are thousands of files.
     with (
         HDF5_LOCK,
         closing(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY)) as file,
         closing(h5py.h5d.open(file, name.encode())) as handle,
     ):
-        if (dataset := h5py.Dataset(handle, readonly=True)).shape != shape:
-            return None
-        dtype, offset, contents = dataset.dtype, None, None
-        if math.prod(extent(region)) * dtype.itemsize >= _SMALL_READ and _is_plain(dataset, file):
-            if cell := dataset.chunks:
-                contents, shuffled = _deflated(dataset, region), dataset.shuffle
-            elif handle.get_storage_size():
-                offset = handle.get_offset()
-        if offset is None and contents is None:
+        dataset, finish = h5py.Dataset(handle, readonly=True), None
+        if any(span.stop > length for span, length in zip(region, dataset.shape, strict=True)):
+            raise EOFError(f"{name} has become shorter since the file was opened")
+        large = math.prod(extent(region)) * dataset.dtype.itemsize >= _SMALL_READ
+        if large and _is_plain(dataset, file):
+            finish = (
+                _inflating(dataset, region) if dataset.chunks else _mapping(path, dataset, region)
+            )
+        if finish is None:
             return dataset[region]
-    if offset is not None:
-        return RawArray(path, offset, shape, dtype).read(region)
-    chunks = (_inflated(content, cell, dtype, shuffled) for content in contents or ())
-    return paste(region, cell, dtype, lambda _: chunks)
+    return finish()
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,9 +110,7 @@ class DataSet:
 
     def read(self, region: Box) -> Array:
         with reading(self.path):
-            if (values := read_region(self.path, self.name, self.shape, region)) is None:
-                raise FileError(f"{self.path} changed after it was opened. Open it again.")
-        return values
+            return read_region(self.path, self.name, region)
 
 
 def read_hdf5(location: Location, options: OpenOptions) -> Contents:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,10 +45,10 @@ class Stored:
 
     def read(self, region: Box) -> Array:
         with reading(self.path):
-            # Along an unlimited dimension the data set may be shorter, and netCDF pads it.
-            values = read_region(self.path, self.name, self.shape, region) if self.in_hdf5 else None
-            if values is not None:
-                return values
+            if self.in_hdf5:
+                # Only netCDF reads a file that it is still writing, or pads a short variable.
+                with suppress(OSError, EOFError):
+                    return read_region(self.path, self.name, region)
             with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(self.path) as file:
                 return _raw(file[self.name], region)
 

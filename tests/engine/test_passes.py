@@ -58,7 +58,7 @@ def test_a_whole_job_reads_twice(reads, bound):
     assert every_chunk(reads, 2)
 
 
-@pytest.mark.parametrize("shape", [(4000, 24), (60, 40_000)], ids=["tall", "wide"])
+@pytest.mark.parametrize("shape", [(4000, 24), (100, 40_000)], ids=["tall", "wide"])
 @pytest.mark.parametrize(
     "outputs",
     [

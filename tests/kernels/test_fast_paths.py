@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import scipy.fft
 
+import streampca as spca
 from streampca.kernels import buffers, smoothing
+from tests.support import low_rank
 
 
 def filtered_plainly(noisy):
@@ -62,3 +64,14 @@ def test_row_operations_equal_broadcasting(shape, order):
     assert np.array_equal(found, values - row) and np.getbufsize() == before
     found[:, row < 0.5] = np.nan
     assert np.array_equal(buffers.zeroed(found, row >= 0.5, found.copy()), np.nan_to_num(found))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_wide_samples_go_strip_by_strip(order):
+    values = np.asarray(low_rank(40, 70_000) + 1e6, order=order)
+    values[:, ::7] = np.nan
+    model, kept = spca.fit(values, 3), np.arange(70_000) % 7 > 0
+    mean, vectors = model.mean.values[kept], model.components.values[:, kept]
+    scores = (values[:, kept] - mean) @ vectors.T
+    np.testing.assert_allclose(model.transform(values), scores, atol=1e-6)
+    np.testing.assert_allclose(model.denoise(values)[:, kept], scores @ vectors + mean, 1e-13)

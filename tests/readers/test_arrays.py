@@ -279,3 +279,26 @@ def test_labels_outlive_their_file():
     with open("in.nc", "r+b") as file:
         file.write(bytes(os.path.getsize("in.nc")))
     assert (model.mean.height == 1).all()
+
+
+@pytest.mark.parametrize("name", ["in.nc", "in.npy"])
+def test_persisted_values_outlive_their_file(name):
+    spca.write(values := low_rank(6000, 50), name)
+    held = spca.open(name).persist()
+    with open(name, "r+b") as file:
+        file.write(bytes(os.path.getsize(name)))
+    assert np.array_equal(held, values)
+
+
+def test_files_that_are_still_being_written():
+    xr.DataArray(values := low_rank(6000, 50), dims=("time", "x")).to_netcdf("in.nc")
+    with netCDF4.Dataset("in.nc", "a"):
+        assert np.array_equal(spca.open("in.nc"), values)
+    with h5py.File("in.h5", "w") as file:
+        stored = file.create_dataset("x", data=values, maxshape=(None, 50))
+        scores = (model := spca.fit(values, 2)).transform(stored)
+        stored.resize(7000, 0)
+        close(scores, model.transform(values))
+        stored.resize(5000, 0)
+        with pytest.raises(spca.StreamPCAError, match="shorter"):
+            scores.compute()
