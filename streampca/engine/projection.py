@@ -12,7 +12,7 @@ import numpy as np
 from streampca.engine.mapping import Describe, Operation, per_sample, per_value, read_again
 from streampca.engine.matrix import Matrix, Tile
 from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array, cached_rows, dense, row_sums, runs
+from streampca.kernels.buffers import Array, cached_rows, dense, row_squares, row_sums, runs
 from streampca.kernels.scoring import Partial, combine, partial_scores, trust
 from streampca.options import Missing
 
@@ -75,7 +75,7 @@ class Projection:
         weights = (self.basis.whitening**2).astype(self.dtype)
         for rows, left in self._residuals(tile, scores):
             t2[rows] = row_sums(np.square(scores[rows]), weights)
-            q[rows] = row_sums(np.square(left, out=left))
+            q[rows] = row_squares(left)
         if self.missing == "drop_samples" and len(unscored := np.flatnonzero(np.isnan(t2))):
             held = ~np.isnan(dense(tile.values[unscored])) & self.basis.present
             dropped[unscored] = held.any(axis=1)

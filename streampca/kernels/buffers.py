@@ -49,6 +49,13 @@ def row_sums(values: Array, weights: Array | None = None) -> Array:
     return np.dot(values, np.ones(values.shape[1], values.dtype) if weights is None else weights)
 
 
+def row_squares(values: Array) -> Array:
+    """Each row's sum of squares. `values` may be overwritten."""
+    if values.shape[1] < 64 or by_column(values):
+        return row_sums(np.square(values, out=values))
+    return np.vecdot(values, values)
+
+
 def each_row(ufunc: np.ufunc, values: Array, row: Array, out: Array) -> Array:
     """`ufunc(values, row, out=out)` in the dtype of `out`, at the speed of one long loop."""
     n, m = values.shape
