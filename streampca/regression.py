@@ -13,10 +13,12 @@ import numpy as np
 import xarray as xr
 
 from streampca.engine import covariance, projection
+from streampca.engine.execution import budget
 from streampca.engine.folding import sweep
 from streampca.engine.matrix import Tile
+from streampca.engine.planner import LIBRARIES, Plan, spelled
 from streampca.engine.problem import Problem, Solution
-from streampca.errors import DataError, OptionError
+from streampca.errors import BudgetError, DataError, OptionError
 from streampca.kernels.buffers import Array, dense, order_of, runs
 from streampca.kernels.summarise import Recipe, product_rows, summarise
 from streampca.kernels.sums import BadValue, Sums, empty, merge, take
@@ -145,6 +147,19 @@ def _errors(train: Sums, test: Sums, m: int, problem: Problem) -> Array:
     return np.maximum(second[m:, m:].trace() + np.cumsum(steps), 0) / slopes.shape[1]
 
 
+def _plan(setup: Setup, folds: int) -> Plan:
+    """The plan of a fit, in the memory that the folds' moments and their sums leave."""
+    memory, square = setup.options.memory, 8 * setup.space.size**2
+    held, room = (folds + 3) * square, budget(memory, local=True)
+    if (need := held + 4 * square) > room.most:
+        raise BudgetError(
+            f"Regressing in {folds} folds needs about {spelled(LIBRARIES + need)}, and "
+            f"{spelled(room.ceiling)} is allowed. Lower `folds` or raise `memory`."
+        )
+    changes = {"solver": "covariance", "memory": memory and max(memory - held, 1)}
+    return checked_plan(replace(setup, options=setup.options.model_copy(update=changes)))
+
+
 def regress_setup(setup: Setup, y: Any, folds: int) -> Regression:
     options, m, n = setup.options, setup.space.size, setup.matrix.geometry.n
     if (
@@ -173,7 +188,7 @@ def regress_setup(setup: Setup, y: Any, folds: int) -> Regression:
     elif isinstance(y, xr.DataArray) and several:
         labels = y[next(dim for dim in y.dims if dim not in arranged.sample_sizes)].values
 
-    plan = checked_plan(replace(setup, options=options.model_copy(update={"solver": "covariance"})))
+    plan = _plan(setup, folds)
     edges = np.cumsum([0, *(n // folds + (fold < n % folds) for fold in range(folds))])
     step, parts = _Joint(setup.problem.recipe(), edges), [empty(m + len(labels))] * folds
 

@@ -37,6 +37,11 @@ class Budget:
         memory = self.memory * 6 // 10 if self.shared else self.memory
         return max(memory - LIBRARIES, memory // 2)
 
+    @property
+    def most(self) -> int:
+        """Bytes for data, once `memory` has grown."""
+        return max(self.working, self.ceiling - LIBRARIES)
+
     def threads_for(self, task: int, fixed: int = 0) -> int:
         fitting = (self.working - fixed) // max(task, 1)
         return self.threads if self.shared else max(min(self.threads, fitting), 1)
@@ -275,7 +280,7 @@ def plan(geometry: Geometry, count: Count, solver: Solver, groups: int, budget: 
             f'solver="{solver}" needs a matrix of more than {LAPACK_LIMIT:,} rows, which LAPACK '
             'cannot decompose. Leave the solver at "auto".'
         )
-    most = max(budget.working, budget.ceiling - LIBRARIES)
+    most = budget.most
     route = next((route for route in routes if route.need(k) <= most), None)
     if route is None:
         fitting = max(r.fitting(most) for r in routes)

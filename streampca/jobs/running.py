@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from streampca import __version__
 from streampca.codec.bounds import is_relative
 from streampca.engine.execution import budget, keeping
 from streampca.engine.planner import Budget, spelled
@@ -107,7 +108,8 @@ def _carry_out(survey: Survey, pending: list[Target]) -> tuple[Model | None, dic
 
     with ExitStack() as stack:
         ranged = job.outputs.compressed and is_relative(job.outputs.compressed.max_error)
-        token = digest(survey.token, job.memory, bool(ranged))  # A range needs the whole fit.
+        # Another release may cut other blocks, and a range needs the whole fit.
+        token = digest(survey.token, __version__, job.memory, bool(ranged))
         journal = stack.enter_context(staged(survey.journal_target, token))
         if job.cluster is not None:
             from streampca.jobs.clusters import connected
@@ -122,7 +124,7 @@ def _carry_out(survey: Survey, pending: list[Target]) -> tuple[Model | None, dic
         model, measured = None, dict[str, Any]()
         for file, targets in groups.items():
             with ExitStack() as held:
-                tokens = (digest(target.token, journal.note("budget")) for target in targets)
+                tokens = (digest(t.token, __version__, journal.note("budget")) for t in targets)
                 stages = [
                     held.enter_context(staged(t.location, token))
                     for t, token in zip(targets, tokens, strict=True)

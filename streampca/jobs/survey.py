@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from streampca import __version__
 from streampca.errors import OptionError
 from streampca.jobs.reading import JobFile
 from streampca.jobs.schema import Job
@@ -31,6 +30,8 @@ from streampca.storage.location import Location, overlap
 from streampca.storage.producing import record
 from streampca.storage.staging import recorded, refuse_existing, refuse_overlap, work_folder
 
+_SAME_RESULTS_SINCE = "0.1.0"
+"""Outputs that this release or a later one finished need not be made again."""
 _ARRAY_FILES = (".npy", ".nc", ".zarr", ".csv", ".parquet")
 
 
@@ -128,14 +129,16 @@ class Survey:
 
     @cached_property
     def token(self) -> str:
-        return digest(__version__, self._first_versions, self.settings)
+        return digest(_SAME_RESULTS_SINCE, self._first_versions, self.settings)
 
     def _token(self, file: int | None) -> str:
         """Without a fit, one file's results do not depend on the other files."""
         if file is None or (self.job.needs_model and not self.job.model):
             return digest(self.token, file)
         versions = self._first_versions
-        return digest(__version__, versions[file], versions[len(self.files) :], self.settings)
+        return digest(
+            _SAME_RESULTS_SINCE, versions[file], versions[len(self.files) :], self.settings
+        )
 
     def made(self, target: Target) -> dict[str, Any]:
         """The record that goes into the target."""

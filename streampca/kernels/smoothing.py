@@ -7,6 +7,7 @@ Images get a third round, in which the strong components tell the weak ones wher
 
 from __future__ import annotations
 
+import math
 from itertools import product
 
 import numpy as np
@@ -92,7 +93,7 @@ def smooth(scores: Array, axes: tuple[int, ...], deviation: float) -> Array:
     noisy = np.divide(np.moveaxis(scores, (-1, *axes), places), unit, order="C")
     maps = noisy.reshape(-1, *noisy.shape[-len(axes) :])
     clean = np.empty_like(maps)
-    for some in runs(len(maps), 2**19 // max(maps[0].size, 2**8)):
+    for some in runs(len(maps), 2**19 // max(math.prod(maps.shape[1:]), 2**8)):
         clean[some] = _filtered(maps[some])
     clean = clean.reshape(noisy.shape)
     clean = _among_alike(noisy, clean) if len(axes) == 2 else clean

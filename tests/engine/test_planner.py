@@ -101,3 +101,8 @@ def test_a_hundred_terabytes_take_few_tasks(here):
     matrix = setup.matrix.tiled((chosen := setup.plan()).tiling)
     assert math.prod(matrix.rows.shape) == 10**11
     assert len(moments_work(matrix, chosen, summarise_step(matrix, setup.problem)).graph) < 200_000
+
+
+def test_regress_counts_its_folds():
+    with pytest.raises(spca.StreamPCAError, match="50 folds needs about 2.1.* GB"):
+        spca.regress(np.zeros((60, 2000)), np.zeros(60), folds=50, memory="1GB")

@@ -85,6 +85,16 @@ def test_a_full_disk_keeps_the_work_and_a_changed_input_voids_it(here, monkeypat
         xr.testing.assert_equal(spca.open("out/clean.zarr"), spca.denoise("in.zarr", 3))
 
 
+def test_an_upgrade_voids_unfinished_work_and_keeps_finished_outputs(here, monkeypatch):
+    job = make_job(here, outputs={"denoised": "out/clean.zarr"})
+    stopped_at(monkeypatch, job, 6)
+    for version, expected in ("98", 16), ("99", 0):
+        monkeypatch.setattr("streampca.jobs.running.__version__", version)
+        with Opens(here / "in.zarr/c") as reads:
+            spca.run(job)
+        assert sum(reads.values()) == expected
+
+
 def test_a_second_run_is_refused_and_a_dead_one_is_not_in_the_way(here):
     job = make_job(here, 4)
     first = stopping.start(job, here / "in.zarr/c", 2, signal.SIGSTOP)
