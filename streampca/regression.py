@@ -63,7 +63,8 @@ class Regression:
         model = self.model.truncate(n_components or self.n_components)
         # The prediction is itself a projection, on one direction per target.
         vectors = np.dot(self.slopes[: model.n_components].T, model.basis.vectors)
-        basis = replace(model.basis, vectors=vectors, variance=(vectors**2).sum(axis=1))
+        variance = np.dot(model.basis.variance, self.slopes[: model.n_components] ** 2)
+        basis = replace(model.basis, vectors=vectors, variance=variance)
         bound = bind(replace(model, basis=basis), wrap(data).without(*self.names))
         values = projection.scores_of(*bound.operands) + self.target_mean
         labels = np.arange(1) if self.targets is None else self.targets

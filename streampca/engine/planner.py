@@ -194,6 +194,8 @@ class _Route:
     """Its own `task` and `fixed`."""
     side: int = 0
     """The order of the matrix that LAPACK gets."""
+    sums: int = 0
+    """What a task adds up in. The components' memory has room for one task's."""
 
     def need(self, k: int) -> int:
         return max(self.task + self.fixed + k * self.per_component, sum(self.gram_pass))
@@ -242,13 +244,14 @@ def _routes(g: Geometry, k: int, groups: int, budget: Budget) -> list[_Route]:
         f"the {n:,} × {n:,} Gram matrix is cheaper than the covariance",
         read * (panels.reads + 1) + cells * (n + 4 * k) / 5e10 + n**3 / 1.5e10,
         panels.reads + second.reads,
-        reading(second) + adding_up(second, k + SPARE),
+        reading(second),
         held + 24 * m * SPARE,
         24 * m,
         second,
         panels,
         gram_pass=(beside + copies * panels.block_bytes, held),
         side=n,
+        sums=adding_up(second, k + SPARE),
     )
     block = k + 2 * SPARE
     krylov = _Route(
@@ -256,10 +259,11 @@ def _routes(g: Geometry, k: int, groups: int, budget: Budget) -> list[_Route]:
         "both sides are too large for a dense matrix",
         20 * (read + cells * g.density * block * (4 if g.density == 1 else 40) / 5e10 + 0.05),
         12,
-        reading(native) * 2 + adding_up(native, block),
+        reading(native) * 2,
         (means + 2 * SPARE * (24 * m + 8 * n + 80 * min(n, m))),
         24 * m + 8 * n + 80 * min(n, m),
         native,
+        sums=adding_up(native, block),
     )
     return [covariance, gram, krylov]
 
@@ -286,10 +290,10 @@ def plan(geometry: Geometry, count: Count, solver: Solver, groups: int, budget: 
         fitting = max(r.fitting(most) for r in routes)
         raise too_large(k, min(r.need(k) for r in routes) + LIBRARIES, budget.ceiling, fitting)
 
-    fixed = route.fixed + k * route.per_component
-    threads = budget.threads_for(route.task, fixed)
+    task, fixed = route.task + route.sums, route.fixed + k * route.per_component - route.sums
+    threads = budget.threads_for(task, fixed)
     gram_threads, (gram_task, gram_fixed) = budget.threads_for(*route.gram_pass), route.gram_pass
-    peak = LIBRARIES + max(fixed + threads * route.task, gram_fixed + gram_threads * gram_task)
+    peak = LIBRARIES + max(fixed + threads * task, gram_fixed + gram_threads * gram_task)
     shown = route.gram_tiling or route.tiling
     columns = max(grid.size for grid in shown.panels) if shown.panels else m
     return Plan(

@@ -115,7 +115,7 @@ def _scatter(rows: Array, cells: Array, places: Array, out: Array) -> None:
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """Zeros that begin on a line of the cache, which makes the loops a third faster."""
+    """Zeros that begin on a line of the cache, so that no vector straddles two."""
     memory = np.zeros(math.prod(shape) * dtype.itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 

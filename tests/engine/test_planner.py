@@ -106,3 +106,12 @@ def test_a_hundred_terabytes_take_few_tasks(here):
 def test_regress_counts_its_folds():
     with pytest.raises(spca.StreamPCAError, match="50 folds needs about 2.1.* GB"):
         spca.regress(np.zeros((60, 2000)), np.zeros(60), folds=50, memory="1GB")
+
+
+@pytest.mark.parametrize("chunks", [(10, 259_200), (365, 16_200)])
+def test_a_wide_refusal_names_a_count_that_fits(here, chunks):
+    zarr.create_array("wide.zarr", shape=(1460, 259_200), chunks=chunks, dtype="f4")
+    with pytest.raises(spca.StreamPCAError, match="or fewer") as refusal:
+        spca.plan("wide.zarr", memory="1GB")
+    count = int(str(refusal.value).split("n_components=")[1].split()[0])
+    assert count > 50 and spca.plan("wide.zarr", count, memory="1GB").peak_memory <= 10**9
