@@ -71,6 +71,8 @@ def encode(values: Array, shape: Shape, request: Request) -> Encoded:
                 if len(codes) <= request.capacity:
                     return codes, packed, figures | measured
                 count = int(share * measured["max_components"])
+            if request.count == 0:
+                break
             request = replace(request, count=count, vectors=None)
     return _exact(values), streams.NO_BYTES, figures
 

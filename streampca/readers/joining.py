@@ -166,10 +166,8 @@ def join(parts: list[Contents], dim: str | None) -> Contents:
         elif dim in field.dims or (new and not field.dims):
             for part, other in zip(parts, fields, strict=True):
                 if other is None or _clock(other) != _clock(field):
-                    raise MismatchError(
-                        f"{part.name} differs from {first.name}: {name!r} is absent, or has "
-                        "another type, calendar or units. Convert it."
-                    )
+                    cause = f"{name!r} is absent, or has another type, calendar or units"
+                    raise MismatchError(_differs(first, part, f"{cause}. Convert it."))
             coords[name] = _join(fields, dim)  # type: ignore[arg-type]
     if new and dim not in coords:
         coords[dim] = Field((dim,), np.array([stem(part.name) for part in parts], object))
