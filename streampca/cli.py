@@ -1,17 +1,18 @@
 """The command line. It imports the rest only when a command runs, so that help is instant."""
 
+import io
 import json
 import logging
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 from typer import Argument, Option
 
 from streampca import __version__
-from streampca.errors import StreamPCAError
+from streampca.errors import StreamPCAError, without_secrets
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -209,7 +210,23 @@ def _stop(number: int, _frame: Any) -> None:
     sys.exit(128 + number)
 
 
+class _Discreet:
+    """Standard error, with secrets taken out of whatever any library prints to it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        return self._stream.write(without_secrets(text))
+
+
 def main() -> None:
+    sys.stderr = _Discreet(sys.stderr)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be valid text.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("streampca")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
@@ -219,3 +236,11 @@ def main() -> None:
         app()
     except StreamPCAError as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: The machine has run out of memory. Set a smaller --memory.")
+    except Exception as error:
+        cause = str(error).strip().split("\n")[0]
+        sys.exit(
+            f"Error: {type(error).__name__}: {cause}. This was not foreseen; the same call from "
+            "Python shows where it happened."
+        )

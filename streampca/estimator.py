@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import zarr
 
 try:
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -70,7 +71,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _checked(self, X: Any, reset: bool, least: int = 1) -> Any:
         """Lazy data stays lazy, and its values are checked as they are read."""
-        if is_dask(X) or isinstance(X, np.memmap) or hasattr(X, "store"):
+        if is_dask(X) or isinstance(X, np.memmap | zarr.Array):
             if hasattr(X, "to_dask_array"):
                 validate_data(self, X._meta, reset=reset, skip_check_array=True)  # Its columns.
                 return X.to_dask_array()

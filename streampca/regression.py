@@ -184,7 +184,7 @@ def regress_setup(setup: Setup, y: Any, folds: int) -> Regression:
     targets = per_sample(y, arranged, "y", trailing=True)
     several = targets.ndim > len(arranged.sample_sizes)
     labels = np.arange(targets.shape[-1] if several else 1)
-    if hasattr(y, "columns"):
+    if hasattr(type(y), "columns"):
         labels = np.asarray(y.columns)
     elif isinstance(y, xr.DataArray) and several:
         labels = y[next(dim for dim in y.dims if dim not in arranged.sample_sizes)].values
@@ -200,13 +200,11 @@ def regress_setup(setup: Setup, y: Any, folds: int) -> Regression:
     def both(a: Sums, b: Sums) -> Sums:
         return merge(a, b, options.missing)
 
-    try:
-        matrix = setup.matrix.adding(targets=targets).tiled(plan.tiling)
+    matrix = setup.matrix.adding(targets=targets).tiled(plan.tiling)
+    with replace(setup, matrix=matrix).reading():
         sweep(matrix, plan.threads, plan.segment, lambda _: step, add)
         whole = reduce(both, parts)
-    except BadValue as bad:
-        raise setup.describe(bad) from None
-    found, slopes = _fitted(whole, m, setup.problem)
+        found, slopes = _fitted(whole, m, setup.problem)
     if not (k := len(slopes)):
         raise OptionError("No component stands above the noise. Give n_components as a number.")
     errors = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -39,16 +40,24 @@ class Backend(BackendEntrypoint):
         """The store's variables as sources. `streampca.open` comes in here."""
         from streampca.codec import bounded, truncated
         from streampca.errors import FileError
-        from streampca.storage.location import reading
-        from streampca.storage.zarr_reading import checked_mark
+        from streampca.storage.failures import reading
+        from streampca.storage.marks import checked_mark
+        from streampca.storage.packing import without_packing
+        from streampca.storage.watching import FileOrigin, watching
 
-        mark = checked_mark(location)
+        opened, mark = FileOrigin.of(location / "zarr.json", location), checked_mark(location)
         if mark is None or mark["kind"] not in ("bounded", "scores"):
             raise FileError(
                 f"{location} is not a whole compressed store. Other data opens with streampca.open."
             )
         with reading(location):
-            return (bounded if mark["kind"] == "bounded" else truncated).contents(location, mark)
+            found = (bounded if mark["kind"] == "bounded" else truncated).contents(location, mark)
+        # Format 1 kept the input's valid range, which a value may leave by its error.
+        variables = {
+            name: watching(replace(field, attrs=without_packing(field.attrs)), opened)
+            for name, field in found.variables.items()
+        }
+        return replace(found, variables=variables)
 
     def open_dataset(  # type: ignore[override]
         self, filename_or_obj: Any, *, drop_variables: Any = None, storage_options: Any = None

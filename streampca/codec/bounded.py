@@ -20,9 +20,11 @@ from streampca.kernels.buffers import Array, dense
 from streampca.layout.alignment import Arranged
 from streampca.options import Count
 from streampca.storage.contents import Contents, Field
-from streampca.storage.location import Location, reading
+from streampca.storage.failures import reading
+from streampca.storage.location import Location
 from streampca.storage.producing import Figures, Output, Sink
-from streampca.storage.zarr_reading import ZarrArray, open_fields, paste, read_group
+from streampca.storage.zarr_arrays import ZarrArray, paste
+from streampca.storage.zarr_reading import open_members, read_group
 from streampca.storage.zarr_writing import ChunkedArray, Group, stored_name
 
 SHORT_SIDE = 512
@@ -191,7 +193,7 @@ class Decoded:
 def contents(location: Location, mark: dict[str, Any]) -> Contents:
     rest, variables = read_group(location, mark), {}
     for about in mark["variables"].values():
-        fields = list(open_fields(location, about["arrays"])[0].values())
+        fields = list(open_members(location, about["arrays"])[0].values())
         keys = ("shape", "tile", "sample_axes", "feature_axes")
         tiles, dtype = Tiles(*(tuple(about[key]) for key in keys)), np.dtype(about["dtype"])
         source = Decoded([each.values for each in fields], tiles, dtype, (str(location),))

@@ -23,8 +23,9 @@ from streampca.pca.model import Model
 from streampca.readers.containers import Data, is_path, wrap
 from streampca.storage.formats import check_store
 from streampca.storage.location import Location
-from streampca.storage.producing import Output, inputs_of, produce_one, record
+from streampca.storage.producing import Output, produce_one, record
 from streampca.storage.staging import refuse_existing, refuse_overlap
+from streampca.storage.watching import inputs_of
 
 
 def in_tiles(data: Data, options: FitOptions, model: Model | None) -> tuple[Arranged, Matrix]:

@@ -42,7 +42,9 @@ def worker_resources(client: Any) -> tuple[int, int]:
     with _answering(client):
         if not client.nthreads(callback_timeout=PATIENCE):
             log.warning("Waiting for the cluster's first worker.")
-            client.wait_for_workers(1)
+            # An adaptive cluster starts workers only for tasks, and keeps one for their result.
+            demand = client.submit(int, pure=False)
+            _wait(client, demand)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
     limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
     return min(limits, default=0), max((worker["nthreads"] for worker in workers), default=1)

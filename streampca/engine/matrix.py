@@ -17,7 +17,7 @@ from dask.task_spec import List, Task, TaskRef
 from streampca.engine.grid import Box, Grid, extent
 from streampca.engine.planner import Geometry, Tiling
 from streampca.engine.source import density, is_dask, lazy, source_of
-from streampca.kernels.buffers import Array, is_sparse
+from streampca.kernels.buffers import Array, gaps_as_nan, is_sparse
 from streampca.kernels.sums import BadValue
 
 UNKNOWN_ROWS = 2**14
@@ -60,8 +60,7 @@ def flatten(block: Any, sample_axes: tuple[int, ...], feature_axes: tuple[int, .
     """A block as samples × features: a view wherever strides allow."""
     if hasattr(block, "to_scipy_sparse") or is_sparse(block):
         return scipy.sparse.csr_array((block if sample_axes == (0,) else block.T).tocsr())
-    if np.ma.isMaskedArray(block):
-        block = np.ma.filled(block.astype(np.result_type(block.dtype, np.float32)), np.nan)
+    block = gaps_as_nan(block)
     rows, columns = (
         math.prod(block.shape[a] for a in axes) for axes in (sample_axes, feature_axes)
     )

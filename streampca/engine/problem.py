@@ -13,7 +13,7 @@ from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array
 from streampca.kernels.spectrum import Spectrum, Wanted, check_count, oriented
 from streampca.kernels.summarise import Recipe
-from streampca.kernels.sums import Sums
+from streampca.kernels.sums import BadValue, Sums
 from streampca.options import Count, Missing
 
 
@@ -69,7 +69,7 @@ def noise_ceiling(sums: Sums, estimate: Array) -> Array:
 
 def preparation(sums: Sums, problem: Problem) -> Basis:
     """The means and factors that turn the data into Z, as a basis without components."""
-    factor = sums.present * (1.0 if problem.weights is None else problem.weights)
+    factor = sums.present * (1.0 if problem.weights is None else np.nan_to_num(problem.weights))
     if problem.scale is not None:
         spread = variance(sums)
         if problem.scale == "noise":
@@ -107,6 +107,8 @@ def wanted(sums: Sums, problem: Problem, factor: Array) -> Wanted:
         )
     if not features:
         raise DataError('Every feature has gaps, so none is left. Use missing="fill".')
+    if problem.weights is not None and (lacking := np.isnan(problem.weights) & sums.present).any():
+        raise BadValue("weight", 0, int(lacking.argmax()))
     if not (varying := int(np.count_nonzero(energy(sums, problem, factor)))):
         raise DataError("Every feature is constant or has weight 0, so there are no components.")
     check_count(problem.count, rows, features)

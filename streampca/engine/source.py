@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import uuid
-import weakref
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import dask.array as da
 import numpy as np
+from dask.task_spec import DataNode
 from dask.tokenize import tokenize
 
 from streampca.engine import blas
@@ -18,6 +18,8 @@ from streampca.kernels.buffers import dense, is_sparse
 
 BLOCK_BYTES = 2**24
 """Large enough to hide the cost of a task, small enough to stay near the processor."""
+_HOLDER = "original-"
+"""How `dask.array.from_array` begins the name of the task that holds its array."""
 
 
 class Source(Protocol):
@@ -43,6 +45,21 @@ class Source(Protocol):
 
     def read(self, region: Box) -> Any:
         """The values as a numpy array or, from a sparse source, a CSR matrix. Never changed."""
+
+
+class Origin(Protocol):
+    """A file or stored array that a source reads, as it was when it was opened."""
+
+    @property
+    def path(self) -> str: ...
+
+    def verify(self) -> None:
+        """Raise `ChangedError` if it has vanished or changed since."""
+
+
+def origins(*sources: Any) -> tuple[Origin, ...]:
+    """What these sources were opened from. Those that read files say so with an attribute."""
+    return tuple(origin for source in sources for origin in getattr(source, "origins", ()))
 
 
 def fresh_identity() -> str:
@@ -88,7 +105,7 @@ class InMemory:
 
 @dataclass(frozen=True, eq=False)
 class Reader:
-    """Lets dask slice a source. It lives as long as a graph that uses it."""
+    """Lets dask slice a source. The graph carries it, and `source_of` finds it there."""
 
     source: Source
     grid: Grid
@@ -128,9 +145,6 @@ class Reader:
         return values if self.as_stored else np.require(values, requirements="W")
 
 
-_readers: weakref.WeakValueDictionary[str, Reader] = weakref.WeakValueDictionary()
-
-
 def lazy(source: Source, grid: Grid | None = None, as_stored: bool = False) -> Any:
     """The source as a dask array. Arrays of one source and grid share their reads."""
     if grid is None:
@@ -139,7 +153,7 @@ def lazy(source: Source, grid: Grid | None = None, as_stored: bool = False) -> A
         # A slice computes whole blocks, so chunks that are slow to decode are not joined.
         grid = grid if getattr(source, "costly", False) else grid.grown(size)
     name = f"read-{tokenize(source.identity, grid.cuts, as_stored)}"
-    reader = _readers.setdefault(name, Reader(source, grid, as_stored))
+    reader = Reader(source, grid, as_stored)
     meta = np.empty((0,) * len(source.shape), source.dtype)
     return da.from_array(reader, grid.chunks, name=name, asarray=False, fancy=False, meta=meta)
 
@@ -152,11 +166,23 @@ def source_of(values: Any) -> Any:
     """The source behind an array, which reads faster. A dask array of the user's stays as it is."""
     if not is_dask(values):
         return InMemory(values)
-    reader = _readers.get(values.name)
-    return values if reader is None else reader.source
+    # A persisted array keeps its name but not its reader: it stands for its own values.
+    layers = getattr(values.__dask_graph__(), "layers", {})
+    found = _held(layers.get(f"{_HOLDER}{values.name}", {}))
+    return next((each.source for each in found if isinstance(each, Reader)), values)
+
+
+def _held(layer: Any) -> list[Any]:
+    return [each.value if isinstance(each, DataNode) else each for each in layer.values()]
+
+
+def arrays_in(graph: Any) -> list[Any]:
+    """The objects that a dask graph slices its blocks from: our readers, and others' arrays."""
+    layers = getattr(graph, "layers", None) or {key: {key: graph[key]} for key in graph}
+    holders = (layer for name, layer in layers.items() if str(name).startswith(_HOLDER))
+    return [each for layer in holders for each in _held(layer)]
 
 
 def readers_in(graph: Any) -> list[Reader]:
     """The sources that a dask graph reads."""
-    names = getattr(graph, "layers", None) or {key[0] for key in graph if isinstance(key, tuple)}
-    return [reader for name in names if (reader := _readers.get(name)) is not None]
+    return [each for each in arrays_in(graph) if isinstance(each, Reader)]

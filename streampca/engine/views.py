@@ -14,7 +14,7 @@ import scipy.sparse
 
 from streampca.engine.grid import Box, Cuts, Grid
 from streampca.engine.matrix import Matrix
-from streampca.engine.source import Source, density, fresh_identity
+from streampca.engine.source import Source, density, fresh_identity, origins
 from streampca.kernels.buffers import Array, dense, is_sparse
 
 
@@ -46,6 +46,7 @@ class Mapped:
     shape = property(lambda self: self.source.shape)
     chunks = property(lambda self: self.source.chunks)
     paths = property(lambda self: self.source.paths)
+    origins = property(lambda self: origins(self.source))
     density = property(lambda self: 1.0 if self.convert else density(self.source))
 
     def read(self, region: Box) -> Any:
@@ -63,6 +64,7 @@ class Selected:
 
     dtype = property(lambda self: self.source.dtype)
     paths = property(lambda self: self.source.paths)
+    origins = property(lambda self: origins(self.source))
     density = property(lambda self: density(self.source))
 
     @cached_property
@@ -110,15 +112,18 @@ class Joined:
 
     parts: tuple[Source, ...]
     axis: int | None
+    holding: np.dtype[Any] | None = None
+    """The dtype, where numpy's common one would not hold every part exactly."""
     identity: str = field(default_factory=fresh_identity)
 
     paths = property(lambda self: tuple(path for part in self.parts for path in part.paths))
+    origins = property(lambda self: origins(*self.parts))
     density = property(lambda self: max(map(density, self.parts)))
     costly = property(lambda self: getattr(self.parts[0], "costly", False))
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        return np.result_type(*{part.dtype for part in self.parts})
+        return self.holding or np.result_type(*{part.dtype for part in self.parts})
 
     @cached_property
     def _edges(self) -> list[int]:
@@ -148,7 +153,27 @@ class Joined:
             else self.parts[piece].read(self._with(region, span))
             for piece, span in overlapping(self._edges, region[self.axis or 0])
         ]
-        return concatenated(blocks, self.axis or 0).astype(self.dtype, copy=False)
+        blocks = [block.astype(self.dtype, copy=False) for block in blocks]
+        return concatenated(blocks, self.axis or 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Transposed:
+    """A source with its axes in another order."""
+
+    source: Source
+    axes: tuple[int, ...]
+    identity: str = field(default_factory=fresh_identity)
+
+    dtype = property(lambda self: self.source.dtype)
+    paths = property(lambda self: self.source.paths)
+    origins = property(lambda self: origins(self.source))
+    shape = property(lambda self: tuple(self.source.shape[axis] for axis in self.axes))
+    chunks = property(lambda self: tuple(self.source.chunks[axis] for axis in self.axes))
+
+    def read(self, region: Box) -> Any:
+        stored = tuple(region[place] for place in np.argsort(self.axes))
+        return self.source.read(stored).transpose(self.axes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from streampca.engine.planner import spelled
 from streampca.options import OpenOptions, parse
 from streampca.pca.loading import load
 from streampca.readers.opening import as_dataset, find_files, read_files
+from streampca.storage.marks import checked_mark
 from streampca.storage.staging import recorded
-from streampca.storage.zarr_reading import checked_mark
 
 
 def describe(path: str, **options: Any) -> tuple[str, dict[str, Any]]:

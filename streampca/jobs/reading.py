@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from streampca.errors import FileError, OptionError
 from streampca.jobs.schema import Job
 from streampca.options import Key, parse
+from streampca.storage.location import is_url
+
+MOST_VALUES = 1_000_000
+"""In a job file, with each alias counted as what it stands for."""
+MOST_DEPTH = 50
 
 
 @dataclass(frozen=True)
@@ -24,7 +32,7 @@ class JobFile:
     """What relative paths start from."""
 
     def path(self, path: str, pattern: bool = False) -> str:
-        if "://" in path:
+        if is_url(path):
             return path
         joined = os.path.join(self.folder, path := os.path.expanduser(path))
         if pattern and glob.has_magic(path) and not os.path.exists(joined):
@@ -32,9 +40,59 @@ class JobFile:
         return joined
 
 
-def _load(text: bytes | str, name: str, kind: str = "safe") -> Any:
+class _Constructor(SafeConstructor):
+    def date_or_text(self, node: ScalarNode) -> Any:
+        """30 February is no date to Python, but it is one in a calendar of 360 days."""
+        try:
+            return self.construct_yaml_timestamp(node)
+        except ValueError:
+            return node.value
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.date_or_text)
+
+
+def _measure(node: Node, known: dict[int, tuple[int, int]], level: int = 0) -> tuple[int, int]:
+    """How many values a node stands for, and how deep they go. Aliases are followed only once."""
+    if level > MOST_DEPTH:
+        raise RecursionError
+    if id(node) not in known:
+        inner = [] if isinstance(node, ScalarNode) else node.value
+        inner = (
+            [each for pair in inner for each in pair] if isinstance(node, MappingNode) else inner
+        )
+        found = [_measure(each, known, level + 1) for each in inner]
+        depth = 1 + max((depth for _, depth in found), default=0)
+        known[id(node)] = 1 + sum(count for count, _ in found), depth
+    return known[id(node)]
+
+
+def _load(text: bytes | str, name: str) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
     try:
-        return YAML(typ=kind, pure=True).load(text)
+        if (root := yaml.compose(text)) is None:
+            return None
+        count, depth = _measure(root, {})
+        if depth > MOST_DEPTH:
+            raise RecursionError
+        if count > MOST_VALUES:
+            raise OptionError(
+                f"{name} has more than {MOST_VALUES:,} values once its aliases are written out. "
+                "Use fewer aliases, and a pattern for many files."
+            )
+        return yaml.constructor.construct_document(root)
+    except RecursionError:
+        raise OptionError(
+            f"{name} is nested more than {MOST_DEPTH} levels deep, or has an alias inside its own "
+            "anchor. Write it flatter."
+        ) from None
+    except OptionError:
+        raise
+    except (ValueError, KeyError, TypeError):  # These would quote the value.
+        raise OptionError(
+            f"{name} has a value that does not fit its !!tag. Remove the tag."
+        ) from None
     except YAMLError as error:
         # The library's own message quotes the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)
@@ -46,20 +104,22 @@ def _load(text: bytes | str, name: str, kind: str = "safe") -> Any:
         ) from None
 
 
-def _line(tree: Any, key: Key) -> int:
+def _line(text: bytes, key: Key) -> int:
     """The line of `key`, or of the nearest key above it that the file has."""
-    line = 0
+    node, line = YAML(typ="safe", pure=True).compose(text), 0
     for step in key:
-        if not isinstance(tree, Mapping) or step not in tree:
+        pairs = node.value if isinstance(node, MappingNode) else ()
+        if (found := next((pair for pair in pairs if pair[0].value == str(step)), None)) is None:
             break
-        line, tree = (tree.lc.data or {}).get(step, [line])[0], tree[step]  # type: ignore[attr-defined]
+        line, node = found[0].start_mark.line, found[1]
     return line + 1
 
 
 def _set(tree: dict[str, Any], setting: str) -> Key:
     name, equals, value = setting.partition("=")
     if not equals or not name.strip():
-        raise OptionError(f"--set takes key=value, as in fit.n_components=8, not {setting!r}.")
+        start = re.findall(r"^(?:\w+\.)*", setting.strip())[0]  # The rest may be a secret.
+        raise OptionError(f"--set takes key=value, as in fit.n_components=8, not {start}… alone.")
     *above, last = key = tuple(name.strip().split("."))
     for step in above:
         inner = tree.get(step)
@@ -89,6 +149,6 @@ def read_job(job: Any, settings: Iterable[str] = ()) -> JobFile:
     def where(key: Key) -> str:
         if any(key[: len(each)] == each or (key and key == each[: len(key)]) for each in changed):
             return "--set "
-        return "" if text is None else f"{job}, line {_line(_load(text, str(job), 'rt'), key)}: "
+        return "" if text is None else f"{job}, line {_line(text, key)}: "
 
     return JobFile(parse(Job, tree, where), folder)

@@ -13,13 +13,14 @@ from streampca.codec.bounds import is_relative
 from streampca.engine.execution import budget, keeping
 from streampca.engine.planner import Budget, spelled
 from streampca.engine.progress import log
-from streampca.errors import DataError
+from streampca.errors import ChangedError
 from streampca.jobs.forecast import Forecast, forecast
 from streampca.jobs.reading import read_job
 from streampca.jobs.steps import Results, job_model, saved_model
 from streampca.jobs.survey import Survey, Target, digest
 from streampca.pca.fitting import checked_plan
 from streampca.pca.model import Model
+from streampca.storage.failures import writing
 from streampca.storage.producing import produce
 from streampca.storage.staging import Stage, staged
 
@@ -73,16 +74,18 @@ def _make(results: Results, targets: list[Target], stages: list[Stage]) -> list[
         outputs = [results.output(target, stage.result) for target, stage in todo]
         figures = produce(outputs, [stage for _, stage in todo], survey.job.memory, resume=True)
         measured: dict[str, dict[str, Any]] = {}
-        for (target, _), output, each in zip(todo, outputs, figures, strict=True):
+        for (target, stage), output, each in zip(todo, outputs, figures, strict=True):
             made = survey.made(target)
             if target.name == "report":
                 made["results"] = {
                     n.capitalize(): text for n, x in measured.items() for text in _in_words(x)
                 }
-            found = output.finish(each, made)
+            with writing(target.location):
+                found = output.finish(each, made)
+            stage.result.flush()
             measured[target.name] = asdict(found) if found else results.figures.get(target.name, {})
         if survey.changed(targets[0].file):
-            raise DataError(
+            raise ChangedError(
                 "The input changed while the job ran, so nothing was published. Run it again."
             )
         for target, stage in todo:
@@ -163,10 +166,9 @@ def run(
         return forecast(survey)
     pending = survey.pending()
     model, measured = _carry_out(survey, pending) if pending else (None, {})
-    if not pending:
-        for location in survey.leftovers():  # Of a run that was killed as it tidied up.
-            with staged(location):
-                pass
+    for location in survey.leftovers():  # Of a run that was killed as it tidied up.
+        with staged(location):
+            pass
     outputs = [
         {
             "name": target.name,

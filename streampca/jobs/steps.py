@@ -23,11 +23,12 @@ from streampca.pca.writing import dataset_of
 from streampca.readers.containers import Data
 from streampca.readers.opening import only_array
 from streampca.regression import regress_setup
+from streampca.storage.failures import writing
 from streampca.storage.formats import number_type, streamable, writer_for
 from streampca.storage.location import Location
+from streampca.storage.marks import mark_of
 from streampca.storage.producing import Output
 from streampca.storage.staging import Stage, recorded
-from streampca.storage.zarr_reading import mark_of
 
 
 def saved_model(survey: Survey) -> Model:
@@ -83,7 +84,9 @@ def job_model(survey: Survey, journal: Stage) -> Model:
         model, found = fit_setup(setup, journal)
         if found.sums.extremes is not None:
             journal.save("range", {"ends": found.sums.extremes})
-        model.saved().output(kept).finish([], model.made)
+        with writing(kept):
+            model.saved().output(kept).finish([], model.made)
+        kept.flush()
         journal.keep_note("fitted", True)
     made = {**model.made, "settings": survey.settings["fit"]}
     return replace(model, memory=survey.job.memory, made=made)

@@ -22,7 +22,7 @@ from streampca.options import FitOptions, OpenOptions, Options
 from streampca.pca.setup import Scenes, Setup, scenes_in, set_up
 from streampca.readers.containers import Data, from_files, wrap
 from streampca.readers.joining import stem
-from streampca.readers.opening import as_dataset, find_files, read_files, with_companions
+from streampca.readers.opening import as_dataset, find_files, read_files, with_other_files
 from streampca.storage.contents import Contents
 from streampca.storage.conventions import jsonable
 from streampca.storage.formats import check_store, number_type, writer_for
@@ -108,7 +108,12 @@ class Survey:
 
     def _versions(self, numbers: Iterable[int]) -> list[str]:
         """For some of `everything_read`: what changes when the file does."""
-        files = (with_companions(self.everything_read[number]) for number in numbers)
+        files = (
+            with_other_files(
+                self.everything_read[n], self._reading if n < len(self.files) else OpenOptions()
+            )
+            for n in numbers
+        )
         return [digest([(str(x), sorted(x.files().items())) for x in each]) for each in files]
 
     @cached_property
@@ -202,10 +207,9 @@ class Survey:
         return [place for place in places if work_folder(place).exists()]
 
     def refuse_in_the_way(self, target: Target) -> None:
-        if not (work_folder(target.location) / "work/publishing.json").exists():
-            old = target.location.exists() and "job" in (recorded(target.location) or {})
-            why = "the input or the settings have changed since it was written" if old else ""
-            refuse_existing(target.location, self.job.overwrite, why)
+        old = target.location.exists() and "job" in (recorded(target.location) or {})
+        why = "the input or the settings have changed since it was written" if old else ""
+        refuse_existing(target.location, self.job.overwrite, why)
 
     def pending(self) -> list[Target]:
         """The targets still to make. Refuses those that are in the way."""
@@ -226,7 +230,10 @@ class Survey:
 
     @cached_property
     def _parts(self) -> list[Contents]:
-        parts = read_files(self.files, self._reading)
+        # Each file that has a result of its own must have rows.
+        each = any("{stem}" in output.path for output in self.job.outputs.asked.values())
+        groups = [[file] for file in self.files] if each else [self.files]
+        parts = [part for files in groups for part in read_files(files, self._reading)]
         aside = [{n: p.variables[n] for n in self._named if n in p.variables} for p in parts]
         return [
             replace(

@@ -11,11 +11,18 @@ Array = np.ndarray[Any, Any]
 
 
 def is_sparse(values: Any) -> bool:
-    return hasattr(values, "tocsr")
+    return hasattr(type(values), "tocsr")
 
 
 def dense(values: Any) -> Array:
     return values.toarray() if is_sparse(values) else values
+
+
+def gaps_as_nan(values: Any) -> Array:
+    """A masked array as a plain one."""
+    if not np.ma.isMaskedArray(values):
+        return values
+    return np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
 
 
 def result_dtype(dtype: Any) -> np.dtype[Any]:

@@ -12,7 +12,8 @@ import xarray as xr
 
 from streampca.engine.matrix import Matrix, Variable
 from streampca.engine.source import source_of
-from streampca.errors import DataError
+from streampca.errors import DataError, OptionError
+from streampca.geography import is_projection, map_axis, same_projection
 from streampca.kernels.buffers import Array
 from streampca.kernels.sums import BadValue
 from streampca.layout.space import Dims, Part, Space, check_numbers, same_units, spell
@@ -27,9 +28,14 @@ class Places:
     sample_coords: dict[Any, xr.Variable]
     missing: str = "raise"
 
-    def __call__(self, bad: BadValue) -> DataError:
+    def __call__(self, bad: BadValue) -> DataError | OptionError:
         dims, shape = self.space.sample_dims, self.sample_shape
         place = self.space.name(bad.feature)
+        if bad.kind == "weight":
+            return OptionError(
+                f"weights has NaN, or no latitude is known, for features with values (first: "
+                f"{place}). Replace it, with 0 to ignore a feature."
+            )
         if dims and not np.isnan(shape).any():
             place += f" at {spell(dims, np.unravel_index(bad.sample, shape), self.sample_coords)}"
         some = f"At least {bad.features:,} of {self.space.size:,} features have"
@@ -99,7 +105,8 @@ def positions(labels: Array, known: Array, what: str) -> Array | None:
         ours, theirs = (
             pd.Index([str(x) for x in each]) for each in (ours, theirs)
         )  # As in a file.
-    if ours.equals(theirs):
+    # Labels that are all the same, like those of files that each call their band 1, say nothing.
+    if ours.equals(theirs) or (len(ours) == len(theirs) > 1 and ours.nunique() == 1):
         return None
     if ours.is_unique and theirs.is_unique and len(ours) == len(theirs):
         found = ours.get_indexer(theirs)
@@ -198,6 +205,17 @@ def _joined(orders: list[Array | None], parts: list[Part]) -> Array | None:
     ])  # fmt: skip
 
 
+def _refuse_other_projection(dataset: xr.Dataset, space: Space) -> None:
+    """Where places are features, the same x and y must be the same place."""
+    coords = {dim: space.coords[dim] for dim in space.feature_dims if dim in space.coords}
+    if not any(map_axis(dim, each.attrs) for dim, each in coords.items()):
+        return
+    for name, known in space.coords.items():
+        comparable = is_projection(known.attrs) and name in dataset.variables
+        if comparable and not same_projection(known.attrs, dataset.variables[name].attrs):
+            raise DataError("The data has another projection. Reproject it to the same grid.")
+
+
 def align(dataset: xr.Dataset, space: Space, several: bool, plain: bool) -> Arranged:
     """Match the data's features with `space`, or refuse. `plain` data has no dimension names."""
     names = [part.name for part in space.parts]
@@ -205,6 +223,7 @@ def align(dataset: xr.Dataset, space: Space, several: bool, plain: bool) -> Arra
         names = list(dataset.data_vars)
     elif lacking := [name for name in names if name not in dataset.data_vars]:
         raise DataError(f"The data lacks the variable {lacking[0]!r}. Give a Dataset with {names}.")
+    _refuse_other_projection(dataset, space)
     parts, orders, samples = list[Part](), [], tuple[Any, ...]()
     for name, part in zip(names, space.parts, strict=True):
         variable = dataset.variables[name]

@@ -12,12 +12,51 @@ import xarray as xr
 from streampca.engine.source import is_dask, lazy, source_of
 from streampca.engine.views import Selected
 from streampca.errors import OptionError
+from streampca.geography import is_longitude
+from streampca.kernels.buffers import Array
 from streampca.options import suggest
 
+_ROUNDING = 1e-4
+"""Degrees by which float32 may miss a longitude, after a change of convention."""
 
-def _is_longitude(labels: xr.DataArray) -> bool:
-    named = str(labels.name).lower() in ("lon", "longitude")
-    return named or "east" in str(labels.attrs.get("units"))
+
+def _on_circle(values: Array, wanted: Any) -> Array:
+    """The positions of longitudes, whichever way they and the grid count from Greenwich."""
+    values = values.astype(np.float64)
+
+    def east_of(start: float) -> Array:
+        return (values - start + _ROUNDING) % 360 - _ROUNDING
+
+    if pd.api.types.is_list_like(wanted):
+        return np.array([_on_circle(values, each) for each in wanted], int)
+    if not isinstance(wanted, slice):
+        if not len(found := np.flatnonzero(np.abs(east_of(float(wanted))) <= _ROUNDING)):
+            raise KeyError(wanted)
+        return found[np.abs(values[found] - float(wanted)).argmin()]
+    west, east = (None if end is None else float(end) for end in (wanted.start, wanted.stop))
+    if west is None or east is None:  # The range ends where the grid does.
+        least = min(-180 if values.min() < 0 else 0, values.min())
+        west, east = (
+            x if x is None or least <= x <= least + 360 else (x - least) % 360 + least
+            for x in (west, east)
+        )
+        inside = values >= (-np.inf if west is None else west - _ROUNDING)
+        return np.flatnonzero(inside & (values <= (np.inf if east is None else east + _ROUNDING)))
+    if abs(east - west) >= 360:
+        return np.arange(len(values))
+    distance = east_of(west)
+    found = np.flatnonzero(distance <= (east - west) % 360 + _ROUNDING)
+    steps = np.diff(values)
+    is_grid = (steps > 0).all() or (steps < 0).all()  # The longitudes of stations are none.
+    if not is_grid or (np.abs(np.diff(distance[found]) - np.diff(values[found])) < 1).all():
+        return found
+    # Across the seam, the pieces are put in order. A grid may hold the seam twice, as 0 and 360.
+    return found[np.unique(distance[found].round(4), return_index=True)[1]]
+
+
+def _runs_round(name: str, labels: xr.DataArray) -> bool:
+    numbers = labels.dtype.kind in "iuf" and labels.size
+    return bool(numbers and is_longitude(name, labels.attrs) and abs(labels).max() <= 720)
 
 
 def _positions(dataset: xr.Dataset, name: str, wanted: Any) -> tuple[Any, Any]:
@@ -39,6 +78,9 @@ def _positions(dataset: xr.Dataset, name: str, wanted: Any) -> tuple[Any, Any]:
     try:
         if isinstance(wanted, slice) and name not in dataset.coords:
             found = numbers[wanted].values
+        elif name in dataset.coords and _runs_round(name, labels):
+            found = _on_circle(values, wanted)
+            found = found[:: wanted.step] if isinstance(wanted, slice) else found
         elif isinstance(wanted, slice):
             # A range holds the same labels whichever way the coordinate or the range runs.
             ends, ordered = [label(wanted.start), label(wanted.stop)], numbers.sortby("label")
@@ -48,11 +90,7 @@ def _positions(dataset: xr.Dataset, name: str, wanted: Any) -> tuple[Any, Any]:
                 else numbers.sel(label=slice(*ends)).values
             )
             backwards = not len(found) and None not in ends
-            if backwards and _is_longitude(labels):  # The range crosses the grid's seam.
-                sides = slice(ends[0], None), slice(None, ends[1])
-                found = np.concatenate([ordered.sel(label=side).values for side in sides])
-            else:
-                found = np.sort(ordered.sel(label=slice(*ends[::-1])) if backwards else found)
+            found = np.sort(ordered.sel(label=slice(*ends[::-1])) if backwards else found)
             found = found[:: wanted.step]
         elif pd.api.types.is_list_like(wanted):
             found = np.concatenate([np.ravel(numbers.sel(label=label(each))) for each in wanted])

@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -111,6 +112,17 @@ def named_dims(given: Sequence[Any], dims: Dims, option: str, coords: Any = ()) 
     return tuple(found)
 
 
+def _advice(dims: Dims) -> str:
+    """An example is given only where the names make it likely to be the right one."""
+    for option, words in (
+        ("feature_dims", ("band", "wavelength", "channel", "energy")),
+        ("sample_dims", ("time", "date", "frame")),
+    ):
+        if dim := next((dim for dim in dims if str(dim).lower().startswith(words)), None):
+            return f"Say which are which, for example with {option}={dim!r}."
+    return "Name those that count samples as sample_dims, or the others as feature_dims."
+
+
 def _sample_dims(variables: dict[Any, xr.Variable], options: SplitOptions, plain: bool) -> Dims:
     widest = max(variables.values(), key=lambda variable: variable.ndim).dims
     dims = tuple(dict.fromkeys((*widest, *(d for v in variables.values() for d in v.dims))))
@@ -141,14 +153,28 @@ def _sample_dims(variables: dict[Any, xr.Variable], options: SplitOptions, plain
                 "The data has one dimension; PCA needs samples and features. Reshape it to 2-D."
             )
         else:
-            raise OptionError(
-                f"The data has the dimensions {dims}. Say which are which, for example with "
-                f"sample_dims={dims[0]!r} or feature_dims={dims[-1]!r}."
-            )
+            raise OptionError(f"The data has the dimensions {dims}. {_advice(dims)}")
     chosen = tuple(d for d in widest if d not in features) if samples is None else samples  # type: ignore[operator]
     if not chosen:
         raise OptionError(f"None of the dimensions {dims} is left for the samples.")
     return tuple(dim for dim in dims if dim in chosen)
+
+
+def as_array(given: Any, remedy: str) -> Array:
+    """Numbers in memory, with their mask. numpy would index any other object without end."""
+    item, masked = given, False
+    while isinstance(item, list | tuple) and item:
+        item = item[0]
+        masked |= np.ma.isMaskedArray(item)
+    protocols = ("__array__", "__array_interface__", "__array_struct__")
+    known = isinstance(item, Sequence | Number | None) or any(hasattr(item, x) for x in protocols)
+    if not known:
+        raise DataError(f"A {type(item).__name__} is not data. {remedy}")
+    try:
+        values = np.ma.asarray(given) if masked else np.asanyarray(given)
+    except ValueError:
+        raise DataError("The rows of the data differ in length. Pad them with NaN.") from None
+    return values if np.ma.is_masked(values) else np.asarray(values)
 
 
 def check_numbers(name: Any, dtype: Any) -> None:

@@ -11,34 +11,58 @@ import xarray as xr
 
 from streampca.engine.source import is_dask
 from streampca.errors import DataError, OptionError
-from streampca.kernels.buffers import Array
+from streampca.geography import in_radians, latitude_evidence
+from streampca.kernels.buffers import Array, gaps_as_nan
 from streampca.layout.alignment import Arranged, positions
-from streampca.layout.space import Part, Space
+from streampca.layout.space import Part, as_array
 from streampca.options import suggest
 
-_NORTH = {"degrees_north", "degree_north", "degree_n", "degrees_n", "degreen", "degreesn"}
+
+def _latitude(part: Part, arranged: Arranged) -> xr.Variable:
+    """The variable's own: the surest one along its features, and among equals the one it names."""
+    variable = arranged.dataset.variables.get(part.name)
+    own = str(variable.encoding.get("coordinates", "")).split() if variable is not None else []
+    ranks = {}
+    for name, each in arranged.space.coords.items():
+        along = each.dims and set(each.dims) <= set(part.feature_dims) and each.dtype.kind in "iuf"
+        if along and (evidence := latitude_evidence(name, each.attrs)) and _is_angle(each):
+            ranks[name] = name in own or each.dims == (name,), evidence
+    best = [name for name, rank in ranks.items() if rank == max(ranks.values())]
+    if not best:
+        of = f" of {part.name!r}" if arranged.space.several else ""
+        raise OptionError(
+            f'weights="coslat" needs a coordinate of the features{of} with the units '
+            '"degrees_north". Set those units, or give the weights as an array.'
+        )
+    latitude = arranged.space.coords[best[0]]
+    if not all(latitude.broadcast_equals(arranged.space.coords[name]) for name in best[1:]):
+        raise OptionError(
+            f'weights="coslat": both {best[0]!r} and {best[1]!r} may be the latitude of '
+            f"{part.name!r}. Drop one, or give the weights as an array."
+        )
+    return latitude
 
 
-def _coslat(space: Space) -> xr.DataArray:
-    features = {
-        n: c for n, c in space.coords.items() if c.dims and set(c.dims) <= set(space.feature_dims)
-    }
-    tests = (
-        lambda name, c: str(c.attrs.get("units")).lower() in _NORTH,
-        lambda name, c: c.attrs.get("standard_name") == "latitude",
-        lambda name, c: (
-            str(name).lower() in ("lat", "latitude") and "rad" not in str(c.attrs.get("units"))
-        ),
+def _is_angle(latitude: xr.Variable) -> bool:
+    """Without units, the values must tell that they are not row numbers, metres or radians."""
+    if latitude.attrs.get("units"):
+        return True
+    values = latitude.values.ravel()
+    size = np.abs(values[np.abs(values) <= 90])
+    rows = values.dtype.kind in "iu" and values[0] in (0, 1) and (np.diff(values) == 1).all()
+    radians = values.dtype.kind == "f" and 1 < size.max(initial=0) <= np.pi / 2 + 1e-6
+    return not (
+        rows or radians or not len(size) or (latitude.ndim == 1 and len(size) < len(values) / 2)
     )
-    for test in tests:
-        for name, latitude in features.items():
-            if test(name, latitude):
-                cosine = np.cos(np.deg2rad(latitude.values.astype(np.float64)))
-                return xr.DataArray(np.sqrt(np.maximum(cosine, 0)), dims=latitude.dims)
-    raise OptionError(
-        'weights="coslat" needs a coordinate of the features with the units "degrees_north". '
-        "Set those units, or give the weights as an array."
-    )
+
+
+def _coslat(part: Part, arranged: Arranged) -> xr.DataArray:
+    """NaN where there is no latitude, as over the land of an ocean model."""
+    latitude = _latitude(part, arranged)
+    angle = latitude.values.astype(np.float64)
+    angle = angle if in_radians(latitude.attrs) else np.deg2rad(angle)
+    cosine = np.cos(np.where(np.abs(angle) <= np.pi / 2 + 1e-6, angle, np.nan))
+    return xr.DataArray(np.sqrt(np.maximum(cosine, 0)), dims=latitude.dims)
 
 
 def _labelled(given: xr.DataArray, sizes: Mapping[Any, int], coords: Any, option: str) -> Any:
@@ -72,7 +96,9 @@ def spread(
         more = {d: n for d, n in given.sizes.items() if d not in sizes} if trailing else {}
         values = _labelled(given, {**sizes, **more}, coords, option)
     else:
-        values, shape = given if is_dask(given) else np.asarray(given), tuple(sizes.values())
+        values, shape = given, tuple(sizes.values())
+        if not is_dask(given):
+            values = gaps_as_nan(as_array(given, f"Give {option} as an array."))
         if hasattr(values, "to_dask_array"):
             values = values.to_dask_array(lengths=True)
         elif np.isnan(values.shape).any():
@@ -121,13 +147,16 @@ def _part_weights(given: Any, part: Part, arranged: Arranged) -> Array:
         )
     if isinstance(given, str):
         given = (
-            _coslat(space) if given.lower() == "coslat" else coordinate(arranged, given, "weights")
+            _coslat(part, arranged)
+            if given.lower() == "coslat"
+            else coordinate(arranged, given, "weights")
         )
     sizes = dict(zip(part.feature_dims, part.shape, strict=True))
     return np.asarray(spread(given, sizes, space.coords, "weights")).ravel()
 
 
 def feature_weights(given: Any, arranged: Arranged) -> Array | None:
+    """One per feature. NaN is allowed for those that turn out to be left out."""
     if given is None:
         return None
     names = [part.name for part in arranged.space.parts]
@@ -147,11 +176,6 @@ def feature_weights(given: Any, arranged: Arranged) -> Array | None:
         )
     if np.isinf(weights).any() or (weights < 0).any():
         raise OptionError("weights must be finite and not negative.")
-    if np.isnan(weights).any():
-        first = arranged.space.name(int(np.isnan(weights).argmax()))
-        raise OptionError(
-            f"weights has NaN (first: {first}). Replace it, with 0 to ignore a feature."
-        )
     return weights
 
 

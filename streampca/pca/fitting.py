@@ -17,7 +17,7 @@ from streampca.errors import DataError, OptionError
 from streampca.kernels.spectrum import check_count
 from streampca.kernels.summarise import summarise
 from streampca.kernels.sums import BadValue, empty
-from streampca.layout.alignment import Arranged
+from streampca.layout.alignment import Arranged, Places
 from streampca.layout.space import Part, Space
 from streampca.layout.weighting import feature_weights
 from streampca.options import DenoiseOptions, FitOptions, Options, for_denoising, parse
@@ -90,10 +90,8 @@ def checked_plan(setup: Setup) -> Plan:
 
 
 def fit_setup(setup: Setup, journal: Journal | None = None) -> tuple[Model, Solution]:
-    try:
+    with setup.reading():
         found = solving.solve(setup.matrix, checked_plan(setup), setup.problem, journal)
-    except BadValue as bad:
-        raise setup.describe(bad) from None
     return model_of(found, setup.space, setup.grouping, setup.options, setup.inputs), found
 
 
@@ -123,13 +121,11 @@ def _fit_moments(given: Moments, options: FitOptions) -> Model:
         groups,
         given.resolution,
     )
-    return model_of(
-        covariance.from_sums(given.sums, problem),
-        given.space,
-        given.grouping,
-        options,
-        given.inputs,
-    )
+    try:
+        found = covariance.from_sums(given.sums, problem)
+    except BadValue as bad:
+        raise Places(given.space, (), {})(bad) from None
+    return model_of(found, given.space, given.grouping, options, given.inputs)
 
 
 def _fit_plainly(data: Any, options: FitOptions) -> tuple[Model, Solution] | None:
@@ -231,10 +227,8 @@ def moments_of(setup: Setup) -> Moments:
     problem, sums = setup.problem, empty(setup.space.size, setup.problem.groups)
     if setup.matrix.geometry.n:
         chosen, step = setup.plan("covariance"), Summarise(replace(problem.recipe(), jumps=True))
-        try:
+        with setup.reading():
             sums = fold_sums(setup.matrix.tiled(chosen.tiling), chosen, step)
-        except BadValue as bad:
-            raise setup.describe(bad) from None
     made = record(setup.inputs, settings_of(checked))
     return Moments(
         sums,

@@ -8,8 +8,9 @@ from streampca.errors import FileError
 from streampca.pca.model import Model
 from streampca.pca.moments import Moments
 from streampca.pca.saving import Saved
-from streampca.storage.location import Location, reading
-from streampca.storage.zarr_reading import checked_mark
+from streampca.storage.failures import reading
+from streampca.storage.location import Location
+from streampca.storage.marks import checked_mark
 
 
 def load(path: Any, storage_options: dict[str, Any] | None = None) -> Any:

@@ -77,8 +77,8 @@ class Saved:
 
     @classmethod
     def read(cls, location: Location, mark: dict[str, Any]) -> Saved:
-        main, space = read_group(location, mark), mark["space"]
-        labels = read_group(location / "labels", space["labels"])
+        main, space = read_group(location, mark, watch=False), mark["space"]
+        labels = read_group(location / "labels", space["labels"], watch=False)
         parts = tuple(
             Part(
                 p["name"], tuple(p["dims"]), tuple(p["feature_dims"]), tuple(p["shape"]), p["attrs"]

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from streampca.engine import planner
 from streampca.engine.execution import budget
 from streampca.engine.matrix import Matrix, Variable
 from streampca.engine.problem import Problem
+from streampca.engine.source import is_dask
 from streampca.engine.views import Flattened, Joined
 from streampca.errors import DataError, OptionError
 from streampca.kernels.buffers import Array
@@ -21,11 +23,12 @@ from streampca.layout.alignment import Arranged, align
 from streampca.layout.space import Space, find_space, same_units
 from streampca.layout.weighting import feature_weights, group_labels, group_numbers, per_sample
 from streampca.options import FitOptions, OpenOptions, SplitOptions
+from streampca.readers import pooling
 from streampca.readers.containers import Data, from_files, is_path, wrap
 from streampca.readers.joining import MismatchError
 from streampca.readers.opening import as_dataset, find_files, read_files
 from streampca.storage.contents import Contents
-from streampca.storage.producing import inputs_of
+from streampca.storage.watching import inputs_of, origins_of, unchanged
 
 QUICK_VALUES = 2**21
 """Plain arrays up to this size skip the labels, the planner and the threads."""
@@ -81,8 +84,19 @@ class Setup:
             )
         return found if self.matrix.known else replace(found, n_samples=-1)
 
-    def describe(self, bad: BadValue) -> DataError:
-        if len(self.scenes) == 1:
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around passes over the data: words bad values, and refuses input that changed."""
+        lazy = [scene.dataset for scene in self.scenes.values()]
+        lazy += [extra for extra in self.matrix.extras.values() if is_dask(extra)]
+        with unchanged(origins_of(*lazy)):
+            try:
+                yield
+            except BadValue as bad:
+                raise self._describe(bad) from None
+
+    def _describe(self, bad: BadValue) -> DataError | OptionError:
+        if len(self.scenes) == 1 or bad.kind == "weight":
             return next(iter(self.scenes.values())).places(bad)
         sample = bad.sample
         for name, scene in self.scenes.items():
@@ -110,6 +124,13 @@ def scenes_in(parts: list[Contents], reading: OpenOptions, split: SplitOptions) 
             return {parts[0].name: joined}
     except MismatchError:
         pass
+    for other in parts[1:]:
+        if odd := set(parts[0].variables) ^ set(other.variables):
+            raise DataError(
+                f"{other.name} differs from {parts[0].name}: only one has the variable "
+                f"{min(odd)!r}. Name the common ones as `variable` or, to analyse them side by "
+                "side, open each and give xarray.merge of them."
+            )
     return {part.name: from_files(as_dataset([part], reading)) for part in parts}
 
 
@@ -118,7 +139,8 @@ def scenes_of(data: Any, split: SplitOptions) -> Scenes:
         return scenes_in(read_files(find_files(data), OpenOptions()), OpenOptions(), split)
     first = data[0] if isinstance(data, list | tuple) and data else None
     ragged = getattr(first, "ndim", 0) > 1 and len({np.shape(each) for each in data}) > 1
-    if ragged or isinstance(first, xr.DataArray | xr.Dataset | pd.DataFrame):
+    labelled = isinstance(first, xr.DataArray | xr.Dataset) or hasattr(type(first), "columns")
+    if ragged or labelled:
         return {f"item {number} of the list": wrap(each) for number, each in enumerate(data)}
     return {"the data": wrap(data)}
 
@@ -132,7 +154,24 @@ def _arranged(scenes: Scenes, options: FitOptions) -> dict[str, Arranged]:
             found[name] = align(data.dataset, space, data.several, data.plain)
         except DataError as error:
             raise DataError(f"{name} differs from {first_name}. {error}") from None
+    if others:
+        _refuse_pooling(found)
     return found
+
+
+def _refuse_pooling(scenes: dict[str, Arranged]) -> None:
+    """Scenes that share their features may still be other things, or the same samples again."""
+    space = next(iter(scenes.values())).space
+    parts = [pooling.contents_of(name, scene.dataset) for name, scene in scenes.items()]
+    if space.size == 1 and space.feature_dims:
+        raise DataError(
+            f"{parts[0].name} and the others each hold one feature. If they are bands of the same "
+            f"samples, join them with concat_dim={space.feature_dims[0]!r}."
+        )
+    for other in parts[1:]:
+        pooling.refuse_other_variables(parts[0], other, space.sample_dims)
+        pooling.refuse_other_levels(parts[0], other)
+    pooling.refuse_repeats(parts, space.sample_dims)
 
 
 def _stacked(matrices: list[Matrix], scenes: list[Arranged], memory: int | None) -> Matrix:

@@ -13,7 +13,8 @@ from streampca.readers.tables import rises
 from streampca.storage.contents import UNNAMED
 from streampca.storage.formats import number_type, streamable, writer_for
 from streampca.storage.location import Location
-from streampca.storage.producing import inputs_of, produce_one, record
+from streampca.storage.producing import produce_one, record
+from streampca.storage.watching import inputs_of
 
 
 def dataset_of(given: Any) -> xr.Dataset:

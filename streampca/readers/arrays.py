@@ -18,7 +18,8 @@ from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
 from streampca.readers.streams import Stream
 from streampca.storage.contents import UNNAMED, Contents, Field, plain_dims
-from streampca.storage.location import Location, reading
+from streampca.storage.failures import reading
+from streampca.storage.location import Location
 from streampca.storage.raw import RawArray
 
 
@@ -35,8 +36,7 @@ def read_npy(location: Location, _options: OpenOptions) -> Contents:
     with location.open() as file:
         shape, fortran, dtype = _header(file, location)
         offset = file.tell()
-        file.seek(0)
-        source = RawArray(location.path, offset, shape, dtype, fortran, file.read(offset)).check()
+    source = RawArray(location.path, offset, shape, dtype, fortran).check()
     return Contents(str(location), {UNNAMED: Field(plain_dims(len(shape)), source)})
 
 
@@ -119,16 +119,21 @@ class SparseRows:
         return block if columns.stop - columns.start == self.shape[1] else block[:, columns]
 
 
-def read_npz(location: Location, _options: OpenOptions) -> Contents:
+def read_npz(location: Location, options: OpenOptions) -> Contents:
     with zipfile.ZipFile(location.path) as archive:
-        members = {n.removesuffix(".npy"): Member.of(location.path, n) for n in archive.namelist()}
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+    members = {}
+    for name in names:
+        try:
+            members[name.removesuffix(".npy")] = Member.of(location.path, name)
+        except DataError:  # Pickled objects, such as names, are in the way only if they are meant.
+            if len(names) == 1 or name.removesuffix(".npy") in (options.variable or ()):
+                raise
     if {"format", "shape", "data"} <= set(members):
         layout, shape = (Field((), members[name]).load() for name in ("format", "shape"))
         source = SparseRows(
             location.path, tuple(shape.tolist()), members, layout.item() in (b"csr", "csr")
         )
         return Contents(str(location), {UNNAMED: Field(plain_dims(2), source)})
-    return Contents(
-        str(location),
-        {n: Field(plain_dims(len(m.shape)), m) for n, m in members.items() if m.shape},
-    )
+    arrays = {name: Field(plain_dims(len(x.shape)), x) for name, x in members.items() if x.shape}
+    return Contents(str(location), arrays)

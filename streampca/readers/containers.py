@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import mmap
 import os
+import sys
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -15,17 +17,20 @@ import xarray as xr
 import zarr
 
 from streampca.engine.grid import Box, Cuts
-from streampca.engine.source import InMemory, fresh_identity, is_dask, lazy, source_of
-from streampca.errors import DataError
-from streampca.kernels.buffers import Array, is_sparse
+from streampca.engine.source import InMemory, Source, fresh_identity, is_dask, lazy, source_of
+from streampca.errors import DataError, FileError
+from streampca.kernels.buffers import Array, gaps_as_nan, is_sparse
+from streampca.layout.space import as_array
 from streampca.options import OpenOptions
 from streampca.readers.frames import from_frame, from_row, in_order_of
 from streampca.readers.opening import as_dataset, find_files, only_array, read_files
-from streampca.storage.contents import UNNAMED, Field, plain_dims
-from streampca.storage.conventions import helpers, unpacked
+from streampca.storage.contents import UNNAMED, plain_dims
+from streampca.storage.conventions import helpers
 from streampca.storage.location import Location
+from streampca.storage.packing import PACKING, Packing, Unpacked, packing_of, without_packing
 from streampca.storage.raw import RawArray
-from streampca.storage.zarr_reading import ZarrArray
+from streampca.storage.watching import ArrayOrigin, FileOrigin, Watched, origins_behind, store_of
+from streampca.storage.zarr_arrays import ZarrArray
 
 Kind = Literal["array", "dask", "frame", "dask frame", "DataArray", "Dataset"]
 
@@ -122,7 +127,7 @@ class Data:
 
 @dataclass(frozen=True, eq=False)
 class Sliced:
-    """Anything else that reads when it is sliced: an h5py data set, xarray's lazy variables."""
+    """Anything else that reads when it is sliced: xarray's lazy variables."""
 
     array: Any
     chunks: tuple[Cuts, ...]
@@ -136,43 +141,47 @@ class Sliced:
         return np.asarray(self.array[region])
 
 
-def _mapped(array: Any) -> Any:
+def _mapped(array: Any) -> Source:
     """A memory map as its file and offset, which dask need not copy."""
     root = array
     while isinstance(root.base, np.ndarray):
         root = root.base
-    if (
-        isinstance(root.base, mmap.mmap)
-        and array.flags.forc
-        and root.mode != "c"
-        and root.filename
-        and os.path.exists(root.filename)
-    ):
-        offset = root.offset + array.ctypes.data - root.ctypes.data
-        return RawArray(
-            os.fspath(root.filename), offset, array.shape, array.dtype, not array.flags.c_contiguous
+    shared = isinstance(root.base, mmap.mmap) and root.mode != "c" and root.filename
+    if shared and array.flags.forc and array.size and array.ndim:
+        path, offset = os.fspath(root.filename), root.offset + array.ctypes.data - root.ctypes.data
+        raw = RawArray(path, offset, array.shape, array.dtype, not array.flags.c_contiguous)
+        # The path may lead to another file by now, while the map keeps the one that it had.
+        ends = (
+            tuple(slice(0, min(n, 4)) for n in array.shape),
+            tuple(slice(max(n - 4, 0), n) for n in array.shape),
         )
+        with suppress(FileError):
+            if all(raw.read(box).tobytes() == array[box].tobytes() for box in ends):
+                # The user may go on writing through a map that allows it.
+                return Watched(raw, (FileOrigin.of(Location(path)),) if root.mode == "r" else ())
     return InMemory(np.asarray(array))
 
 
 def _from_array(data: Any) -> tuple[Any, Kind]:
     if is_dask(data):
-        return data, "dask"
+        masked = np.ma.isMaskedArray(da.utils.meta_from_array(data))
+        return data.map_blocks(gaps_as_nan) if masked else data, "dask"
     if isinstance(data, np.memmap) and data.filename:
         return lazy(_mapped(data)), "dask"
     if isinstance(data, zarr.Array):
-        root = getattr(data.store, "root", None)
-        return lazy(ZarrArray(data, root and Location.of(os.path.join(root, data.path)))), "dask"
-    if hasattr(data, "file") and hasattr(data, "chunks"):
-        from streampca.readers.hdf5 import DataSet
+        local = isinstance(data.store, zarr.storage.LocalStore)
+        # To zarr, ~ is a name like any other.
+        location = (
+            Location(os.path.abspath(os.path.join(store_of(data), data.path))) if local else None
+        )
+        return lazy(Watched(ZarrArray(data, location), (ArrayOrigin(data),))), "dask"
+    if "h5py" in sys.modules and isinstance(data, sys.modules["h5py"].Dataset):
+        from streampca.readers.hdf5 import source_for
 
-        return lazy(DataSet.of(os.path.abspath(data.file.filename), data)), "dask"
+        return lazy(source_for(data)), "dask"
     if is_sparse(data):
         return lazy(InMemory(scipy.sparse.csr_array(data.tocsr()))), "array"
-    try:
-        return (data if np.ma.isMaskedArray(data) else np.asarray(data)), "array"
-    except ValueError:
-        raise DataError("The rows of the data differ in length. Pad them with NaN.") from None
+    return as_array(data, "Give an array, a frame, an xarray object or a path."), "array"
 
 
 def _from_xarray(data: Any) -> Data:
@@ -191,19 +200,15 @@ def _from_xarray(data: Any) -> Data:
     changed, origin = {}, data.encoding.get("source")
     for name in dataset.data_vars:
         variable = dataset.variables[name]
-        undecoded = bool(
-            {"_FillValue", "missing_value", "scale_factor", "add_offset"} & set(variable.attrs)
-        )
         origin = variable.encoding.get("source", origin)
         if not variable.ndim or variable.dtype.kind not in "biuf":
             continue
         if variable.chunks is None and not variable._in_memory:
             stored = variable.encoding.get("preferred_chunks", {})
             chunks = tuple(stored.get(dim, 1) for dim in variable.dims)
-            variable = xr.Variable(
-                variable.dims, lazy(Sliced(variable, chunks, (str(origin),))), variable.attrs
-            )
-        if undecoded:
+            source = Watched(Sliced(variable, chunks, (str(origin),)), origins_behind(variable))
+            variable = xr.Variable(variable.dims, lazy(source), variable.attrs, variable.encoding)
+        if set(PACKING) & set(variable.attrs):
             variable = _unpacked(variable)
         changed[name] = variable
     if any(variable is not dataset.variables[name] for name, variable in changed.items()):
@@ -214,18 +219,26 @@ def _from_xarray(data: Any) -> Data:
 
 
 def _unpacked(variable: xr.Variable) -> xr.Variable:
-    """Attributes that still declare a fill or a scale mean that nobody has applied them."""
-    source = source_of(variable.data)
-    found = unpacked(Field(variable.dims, source, variable.attrs))  # type: ignore[arg-type]
-    if found.values is source:
-        return xr.Variable(variable.dims, variable.data, found.attrs)
-    if is_dask(source):
-        return xr.Variable(
-            variable.dims,
-            da.map_blocks(found.values.convert, source, dtype=found.values.dtype),
-            found.attrs,
-        )
-    return xr.Variable(variable.dims, lazy(found.values), found.attrs)
+    """Attributes that still declare a fill or a scale mean that nobody has applied them.
+
+    A valid range alone is what xarray leaves behind. It may be in other units by now.
+    """
+    attrs, data = dict(variable.attrs), variable.data
+    if {"scale_factor", "add_offset"} & set(variable.encoding):
+        attrs = {name: value for name, value in attrs.items() if not name.startswith("valid_")}
+    undecoded = {"_FillValue", "missing_value", "scale_factor", "add_offset"} & set(attrs)
+    if undecoded and (packing := packing_of(attrs, variable.dtype, variable.shape)):
+        if not is_dask(source := source_of(data)):
+            data = lazy(Unpacked(source, packing))
+        else:
+            data = data.map_blocks(_unpacked_block, packing, dtype=packing.dtype)
+    return xr.Variable(variable.dims, data, without_packing(attrs), variable.encoding)
+
+
+def _unpacked_block(block: Array, packing: Packing, block_info: Any = None) -> Array:
+    if not packing.scale.ndim and not packing.offset.ndim:
+        return packing(block)
+    return packing.within(tuple(slice(*span) for span in block_info[0]["array-location"]))(block)
 
 
 def is_path(data: Any) -> bool:
@@ -249,6 +262,11 @@ def wrap(data: Any) -> Data:
         return Data(from_frame(data), "dask frame" if is_dask(data) else "frame", data)
     if isinstance(data, pd.Series):
         return Data(from_row(data), "array")
+    if hasattr(type(data), "__arrow_c_stream__"):
+        from streampca.readers.arrow import from_table, is_table
+
+        if is_table(data):
+            return Data(from_table(data).to_dataset(), "array")
     values, kind = _from_array(data)
     if not values.ndim:
         raise DataError(

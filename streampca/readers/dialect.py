@@ -46,6 +46,8 @@ class Dialect:
     """Lines before the first row of data."""
     names: tuple[str, ...]
     """An empty name marks a column that only a trailing separator made."""
+    indexed: bool = False
+    """Whether the header names every column but the first."""
 
 
 def _separators(lines: list[str], name: str) -> tuple[str, str | None]:
@@ -88,31 +90,74 @@ def _decimal(columns: list[list[str]], delimiter: str, name: str) -> str:
     return ","
 
 
-def _is_header(row: list[str], below: list[list[str]], name: str) -> bool:
-    """A row of numbers is a header if it runs in order, as wavelengths do, and stands out."""
-    numeric = [i for i, column in enumerate(zip(*below, strict=False)) if is_numeric(list(column))]
-    if not numeric or not all(is_numeric([row[i]]) for i in numeric):
-        return True
-    cells = pd.DataFrame([[line[i] for i in numeric] for line in (row, *below)])
-    table = cells.replace(",", ".", regex=True).apply(pd.to_numeric, errors="coerce")
+def _stands_out(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a row of numbers is unlike those below, as wavelengths, years or 0, 1, 2 would be."""
+    rows = pd.DataFrame([cells, *below]).replace(",", ".", regex=True)
+    table = rows.apply(pd.to_numeric, errors="coerce")
     table = table.loc[:, table.iloc[0].notna()]
     (first, others), steps = (table.iloc[0], table.iloc[1:]), np.diff(table.to_numpy(float))
-    ordered = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
-    if len(first) < 2 or not ordered[0]:
+    if not len(first):
         return False
     span = others.max() - others.min()
-    outside = ((first > others.max() + span) | (first < others.min() - span)).mean() > 0.5
-    counted = list(first) == list(range(len(first))) and (others % 1 > 0).any(axis=None)
-    even = np.isclose(steps, steps[:, :1]).all(axis=1) & (len(first) > 2)
-    telling = (even[0] and even[1:].mean() < 0.2) or (len(first) > 4 and ordered[1:].mean() < 0.2)
-    if counted or (outside and len(below) >= 5) or (telling and len(first) > 9):
+    outside = (first > others.max() + span) | (first < others.min() - span)
+    ordered = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
+    if outside.mean() > 0.5 and len(below) >= (5 if ordered[0] else 20):
         return True
-    if telling:
+    if not ordered[0]:
+        return False
+    counting = [[str(start + n) for n in range(len(cells))] for start in (0, 1)]
+    counted = cells in counting and (others % 1 > 0).to_numpy().mean() > 0.5
+    even = np.isclose(steps, steps[:, :1]).all(axis=1) & (len(first) > 2)
+    rare = (even[0] and even[1:].mean() < 0.2) or (len(first) > 4 and ordered[1:].mean() < 0.2)
+    return bool(counted or rare)
+
+
+def _spelled_apart(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether the rows below were printed in one fixed format that these numbers do not have."""
+
+    def spelling(cell: str) -> str:
+        return re.sub(r"\d", "0", re.sub(r"^[+-]?\d*|(?<=[eE])[+-]?\d+", "", cell))
+
+    written = [cell for row in below for cell in row if cell not in ABSENT]
+    formats = set(map(spelling, written))
+    padded = any(re.search(r"[.,]\d+0$|[eE]", cell) for cell in written)
+    return len(formats) == 1 and padded and not formats & set(map(spelling, cells))
+
+
+def _is_header(row: list[str], below: list[list[str]], name: str) -> bool:
+    """A row is a header only if it cannot be a sample. One that may be either is asked about."""
+    columns = [list(column) for column in zip(*below, strict=False)]
+    numeric = [i for i, cells in enumerate(columns) if is_numeric(cells) and any(cells)]
+    words = [i for i in numeric if not is_numeric([row[i]])]
+    numbers = [i for i in numeric if i not in words and row[i] not in ABSENT]
+    if not numeric or len(words) > len(numbers):
+        return True
+    # Dates have a word above them only in a header, and pandas leaves its index unnamed.
+    dated = [i for i, cells in enumerate(columns) if all(map(_DATE_LIKE.fullmatch, cells))]
+    if any(row[i] not in ABSENT and not re.search(r"\d", row[i]) for i in dated):
+        return True
+    cells, others = [row[i] for i in numbers], [[line[i] for i in numbers] for line in below]
+    odd = _stands_out(cells, others)
+    if odd and (words or (not row[0] and all(columns[0])) or _spelled_apart(cells, others)):
+        return True
+    if odd or words:
+        cause = "its numbers are unlike those below" if odd else f"it holds {row[words[0]]!r}"
         raise DataError(
-            f"The first row of {name} may be a header or a sample: its numbers run in order. "
-            "Say which with header=True or header=False."
+            f"The first row of {name} may be a header or a sample: {cause}. Say which with "
+            "header=True or header=False."
         )
     return False
+
+
+def _refuse_lost_samples(titles: list[list[str]], name: str) -> None:
+    """Above a table without a header, a row of numbers is no title."""
+    for row in titles:
+        cells = [cell for cell in row if cell]
+        if 2 * sum(is_numeric([cell]) for cell in cells) > len(cells) and row[0][:1] != "#":
+            raise DataError(
+                f"{name} begins with a row of numbers that is not as wide as the others: "
+                f"{', '.join(cells)[:60]!r}. Mend or remove it."
+            )
 
 
 def _is_title(row: list[str], below: list[str], width: int, filled: int) -> bool:
@@ -156,12 +201,14 @@ def sniff(text: str, name: str, header: bool | None) -> tuple[Dialect, list[list
 
     names, below = rows[top], [row for row in rows[top + 1 :] if len(row) == width]
     if not (_is_header(names, below[:200], name) if header is None else header):
+        _refuse_lost_samples(rows[:top], name)
         below, top = [names, *below], top - 1
         names = _names_above(rows[top] if top >= 0 else [], below, name)
     columns = [list(column) for column in zip(*below, strict=True)] or [[] for _ in names]
+    indexed = not names[0] and any(names)
     names = [n or (f"column{i}" if any(columns[i]) else "") for i, n in enumerate(names)]
     decimal, skip = _decimal(columns, delimiter, name), [0, *ends][top + 1]
-    return Dialect(delimiter, escape, decimal, skip, tuple(names)), columns
+    return Dialect(delimiter, escape, decimal, skip, tuple(names), indexed), columns
 
 
 def date_format(cells: list[str], where: str) -> str | None:

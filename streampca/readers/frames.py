@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,29 @@ import xarray as xr
 
 from streampca.engine.source import is_dask
 from streampca.errors import DataError
+from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
-from streampca.readers.tables import Column, refuse_rounding, rises, sort_columns
+from streampca.readers.tables import Column, refuse_rounding, sort_columns
 from streampca.storage.contents import UNNAMED
-
-_REMEDY = (
-    "Move it to the index if it labels the samples, or convert it to float if it is a feature."
-)
 
 
 def _refuse_stray_words(cells: Any) -> None:
     """A column that one word turned into text must not quietly become a label."""
     head = cells.head(1000).dropna()
-    if isinstance(head, pd.Series) and len(head) and isinstance(head.iloc[0], str | float | int):
+    first = head.iloc[0] if isinstance(head, pd.Series) and len(head) else ""
+    if (
+        isinstance(first, list | np.ndarray)
+        and np.asarray(first[:1]).dtype.kind == "f"
+        and len(first)
+    ):
+        raise DataError(
+            f"Column {cells.name!r} holds lists of numbers, which a frame does not make features "
+            "of. Give numpy.stack of it, or pyarrow.table of the frame; or drop the column."
+        )
+    if isinstance(head, pd.Series) and len(head) and isinstance(first, str | Number):
         words = head[pd.to_numeric(head, errors="coerce").isna()]
         if len(head) - len(words) >= max(words.nunique(), 1) and (
-            len(words) or not isinstance(head.iloc[0], str)
+            len(words) or not isinstance(first, str)
         ):
             cause = (
                 f"row {words.index[0]!r} holds {words.iloc[0]!r}"
@@ -69,14 +77,14 @@ def _in_utc(labels: Any) -> Any:
 def from_frame(frame: Any) -> xr.Dataset:
     lazily = is_dask(frame)
 
-    def is_counter(column: Column) -> bool:
+    def head(column: Column, _floats: bool) -> Array | None:
         if column.dtype.kind not in "iu":
-            return False
+            return None
         cells = frame[column.name]
-        return rises((cells.get_partition(0).compute() if lazily else cells).to_numpy())
+        return (cells.get_partition(0).compute() if lazily else cells).to_numpy()
 
     columns = [_column(frame, name, dtype) for name, dtype in frame.dtypes.items()]
-    features, labels = sort_columns("the frame", columns, OpenOptions(), is_counter, _REMEDY)
+    features, labels = sort_columns("the frame", columns, OpenOptions(), head, in_file=False)
     names, dtype = [c.name for c in features], np.result_type(*{c.dtype for c in features})
     numbers, source = frame[names] if labels else frame, None
     coords: dict[Any, Any] = {"feature": pd.Index(names, tupleize_cols=False)}

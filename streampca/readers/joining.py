@@ -3,32 +3,28 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from streampca.engine.source import InMemory
 from streampca.engine.views import Joined, Selected
 from streampca.errors import DataError
+from streampca.geography import is_projection, same_projection
+from streampca.kernels.buffers import Array
 from streampca.layout.alignment import positions
 from streampca.layout.space import same_units
-from streampca.storage.contents import Contents, Field
+from streampca.readers.pooling import refuse_other_levels, refuse_repeats
+from streampca.storage.contents import EXACT_TYPE, Contents, Field, same_values
+from streampca.storage.packing import too_long
 
 
 class MismatchError(DataError):
     """Files cannot be joined into one array, though they may still share their features."""
-
-
-def _equal(a: Field | None, b: Field | None) -> bool:
-    if a is None or b is None or a is b:
-        return a is b
-    try:
-        if a.dims != b.dims or a.values.shape != b.values.shape:
-            return False
-        return np.array_equal(a.load(), b.load(), equal_nan=a.values.dtype.kind in "fM")
-    except TypeError:  # Dates of two calendars.
-        return False
 
 
 def _guess_dim(first: Contents, second: Contents) -> str:
@@ -39,10 +35,12 @@ def _guess_dim(first: Contents, second: Contents) -> str:
     differing = [
         d
         for d in sizes
-        if sizes[d] != others.get(d) or not _equal(first.coords.get(d), second.coords.get(d))
+        if sizes[d] != others.get(d) or not same_values(first.coords.get(d), second.coords.get(d))
     ]
     differing = differing or [
-        n for n, c in first.coords.items() if not c.dims and not _equal(c, second.coords.get(n))
+        n
+        for n, c in first.coords.items()
+        if not c.dims and not same_values(c, second.coords.get(n))
     ]
     timelike = [
         d for d in differing or set(sizes) - set(first.coords) if d.lower() in ("time", "t", "date")
@@ -104,37 +102,110 @@ def _matched(first: Contents, other: Contents, dim: str) -> Contents:
                 f"it has {other.sizes[name]} values along {name!r}, not {size}. Cut or regrid it."
             )
     for name, field in first.coords.items():
-        if field.dims and dim not in field.dims and not _equal(field, other.coords.get(name)):
+        if field.dims and dim not in field.dims and not same_values(field, other.coords.get(name)):
             raise differs(
                 f"the coordinate {name!r} is not the same. Give the files the same {name}."
+            )
+        theirs = other.coords.get(name)
+        if is_projection(field.attrs) and theirs and not same_projection(field.attrs, theirs.attrs):
+            raise differs("it has another projection. Reproject it.")
+    for name, field in first.variables.items():
+        static = dim in first.sizes and dim not in field.dims
+        if static and not same_values(field, other.variables[name]):
+            raise differs(
+                f"{name!r} does not run along {dim!r}, and is not the same. Leave it out with "
+                "`variable`."
             )
     return other
 
 
-def _join(fields: list[Field], dim: str) -> Field:
+def _holding(fields: list[Field]) -> np.dtype[Any]:
+    """A dtype in which every label stays what it is."""
+    dtypes = {field.values.dtype for field in fields}
+    kinds = {dtype.kind for dtype in dtypes}
+    if len(dtypes) > 1 and kinds <= set("mM"):  # Nanoseconds reach only from 1677 to 2262.
+        return np.dtype(f"{min(kinds)}8[us]")
+    long = any(dtype.kind in "iu" and dtype.itemsize == 8 for dtype in dtypes)
+    if long and kinds <= set("iuf") and np.result_type(*dtypes).kind == "f":
+        whole = [f for f in fields if f.values.dtype.kind != "f"]
+        if any(too_long(f.load()) for f in whole):
+            return np.dtype(object)
+    return np.result_type(*dtypes)
+
+
+def _join(fields: list[Field], dim: str, holding: np.dtype[Any] | None = None) -> Field:
     first = fields[0]
     axis = first.dims.index(dim) if dim in first.dims else None
     dims = first.dims if axis is not None else (dim, *first.dims)
+    exact = next(({EXACT_TYPE: f.attrs[EXACT_TYPE]} for f in fields if EXACT_TYPE in f.attrs), {})
     if all(field.loaded for field in fields):
-        arrays = [field.values for field in fields]
-        return Field(
-            dims, np.stack(arrays) if axis is None else np.concatenate(arrays, axis), first.attrs
-        )
+        arrays = [np.asarray(field.values, holding) for field in fields]
+        values = np.stack(arrays) if axis is None else np.concatenate(arrays, axis)
+        return Field(dims, values, first.attrs | exact)
     sources: Any = tuple(InMemory(f.values) if f.loaded else f.values for f in fields)
-    return Field(dims, Joined(sources, axis), first.attrs)
+    return Field(dims, Joined(sources, axis, holding), first.attrs | exact)
+
+
+def _calendar(field: Field) -> str:
+    """Of cftime's dates, and empty for anything else."""
+    return (
+        getattr(field.values.flat[0], "calendar", "") if field.loaded and field.values.size else ""
+    )
 
 
 def _clock(field: Field) -> Any:
     """What must agree for labels to be joined: their kind, and the units of undecoded times."""
-    kind = field.values.dtype.kind
-    calendar = (
-        getattr(field.values.flat[0], "calendar", "") if field.loaded and field.values.size else ""
-    )
-    return (
-        "number" if kind in "biuf" else kind.replace("U", "O"),
-        calendar,
-        field.attrs.get("units"),
-    )
+    kind = field.values.dtype.kind.replace("U", "O")
+    # Ids may be numbers in one part of a table, and text or Python's numbers in another.
+    plain = kind in "biuf" or (kind == "O" and field.dims == ("sample",))
+    return "number" if plain else kind, _calendar(field), field.attrs.get("units")
+
+
+def _in_one_calendar(fields: list[Field]) -> list[Field]:
+    """Dates after 2262 or before 1678 come as cftime's. Then numpy's must become those too."""
+    calendars = set(map(_calendar, fields)) - {""}
+    if len(calendars) != 1 or (calendar := min(calendars)) not in (
+        "standard",
+        "proleptic_gregorian",
+    ):
+        return fields
+
+    def converted(dates: Array) -> Array:
+        attrs = {"units": "microseconds since 1970-01-01", "calendar": calendar}
+        numbers = xr.Variable("all", dates.astype("M8[us]").view(np.int64).ravel(), attrs)
+        return (
+            xr.coders.CFDatetimeCoder(use_cftime=True).decode(numbers).values.reshape(dates.shape)
+        )
+
+    return [
+        replace(f, values=converted(f.values)) if f.loaded and f.values.dtype.kind == "M" else f
+        for f in fields
+    ]
+
+
+def _joined_labels(parts: list[Contents], name: str, dim: str) -> Field:
+    fields = _in_one_calendar([part.coords[name] for part in parts if name in part.coords])
+    odd = next((each for each in parts if name not in each.coords), None)
+    for part, field in zip(parts, fields, strict=False):
+        if odd or _clock(field) != _clock(fields[0]):
+            cause = f"{name!r} is absent, or has another type, calendar or units. Convert it."
+            raise MismatchError(_differs(parts[0], odd or part, cause))
+    return _join(fields, dim, _holding(fields))
+
+
+def _in_common(lists: list[list[str]]) -> int:
+    """How many words all of them begin with."""
+    return len(list(takewhile(lambda words: len(set(words)) == 1, zip(*lists, strict=False))))
+
+
+def _telling_parts(parts: list[Contents]) -> Array:
+    """The words in which the files' names differ: B1 and B2 for scene_B1.tif and scene_B2.tif."""
+    words = [re.split(r"(?<=[_.\s-])|(?=[_.\s-])", stem(part.name)) for part in parts]
+    if len({tuple(each) for each in words}) < len(words):
+        return np.array([part.name for part in parts], object)
+    start = _in_common(words)
+    end = _in_common([each[start:][::-1] for each in words])
+    return np.array(["".join(each[start : len(each) - end]) for each in words], object)
 
 
 def _check_units(parts: list[Contents]) -> None:
@@ -155,20 +226,25 @@ def join(parts: list[Contents], dim: str | None) -> Contents:
     _check_units(parts)
     dim = dim or _guess_dim(first, parts[1])
     grid = {n: replace(f, values=f.load()) for n, f in first.coords.items() if dim not in f.dims}
-    known = replace(first, coords=first.coords | grid)  # Read once for all the comparisons.
-    parts = [first, *(_matched(known, other, dim) for other in parts[1:])]
     new, coords = dim not in first.sizes, {}
+    static = {n: f for n, f in first.variables.items() if not new and dim not in f.dims}
+    static = {name: replace(field, values=field.load()) for name, field in static.items()}
+    # These are read once for all the comparisons.
+    known = replace(first, variables=first.variables | static, coords=first.coords | grid)
+    parts = [first, *(_matched(known, other, dim) for other in parts[1:])]
     for name, field in first.coords.items():
-        fields = [part.coords.get(name) for part in parts]
         fixed = dim not in field.dims and name != dim
-        if fixed and (field.dims or all(_equal(field, other) for other in fields)):
+        if fixed and (field.dims or all(same_values(field, p.coords.get(name)) for p in parts)):
             coords[name] = field
         elif dim in field.dims or (new and not field.dims):
-            for part, other in zip(parts, fields, strict=True):
-                if other is None or _clock(other) != _clock(field):
-                    cause = f"{name!r} is absent, or has another type, calendar or units"
-                    raise MismatchError(_differs(first, part, f"{cause}. Convert it."))
-            coords[name] = _join(fields, dim)  # type: ignore[arg-type]
+            coords[name] = _joined_labels(parts, name, dim)
+    if dim == "band" and all(part.sizes.get(dim) == 1 for part in parts) and dim in coords:
+        if (coords[dim].values == coords[dim].values[0]).all():  # Each file calls its band 1.
+            coords[dim] = Field((dim,), _telling_parts(parts))
+    elif not new or dim in first.coords:
+        refuse_repeats(parts, [dim])
+    for other in () if new else parts[1:]:
+        refuse_other_levels(first, other)
     if new and dim not in coords:
         coords[dim] = Field((dim,), np.array([stem(part.name) for part in parts], object))
     variables = {

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-import math
-import os
+import json
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import netCDF4
 import numpy as np
-import scipy.io
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from streampca.engine.grid import Box, Cuts
 from streampca.engine.source import fresh_identity
-from streampca.errors import FileError
+from streampca.engine.views import Transposed
 from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
-from streampca.readers.hdf5 import read_region
+from streampca.readers.groups import in_groups
+from streampca.readers.hdf5_regions import MissingFilter, read_region
+from streampca.readers.netcdf3 import check_length
 from streampca.storage.contents import Contents, Field
-from streampca.storage.conventions import decoded
-from streampca.storage.location import Location, reading
-from streampca.storage.zarr_reading import MARK
+from streampca.storage.failures import reading
+from streampca.storage.location import Location
+from streampca.storage.marks import MARK
+from streampca.storage.netcdf_library import netcdf_file
+from streampca.storage.zarr_reading import Members
 
 _SMALL = 2**16
 """Variables of fewer dimensions than the largest and up to this size are read on opening."""
+_SHARED_FILTERS = {"zlib", "complevel", "shuffle", "fletcher32"}
+"""Those that h5py has too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +50,15 @@ class Stored:
         with reading(self.path):
             if self.in_hdf5:
                 # Only netCDF reads a file that it is still writing, or pads a short variable.
-                with suppress(OSError, EOFError):
+                with suppress(OSError, EOFError, MissingFilter):
                     return read_region(self.path, self.name, region)
-            with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(self.path) as file:
-                return _raw(file[self.name], region)
+            try:
+                with netcdf_file(self.path) as file:
+                    return _raw(file[self.name], region)
+            except RuntimeError as error:
+                if "filter" not in str(error).lower():
+                    raise
+            return read_region(self.path, self.name, region)  # It has plug-ins, or names them.
 
 
 def _raw(variable: Any, region: Any = ...) -> Array:
@@ -59,65 +67,76 @@ def _raw(variable: Any, region: Any = ...) -> Array:
     return np.asarray(variable[region])
 
 
-def _field(path: str, name: str, variable: Any, label: bool) -> Field:
+def _text(variable: Any, encoding: str) -> Array:
+    """An array of characters as strings, which run along its last dimension."""
+    characters = np.ascontiguousarray(_raw(variable))
+    if not characters.size:
+        return np.full(characters.shape[:-1], "")
+    strings = characters.view(f"S{characters.shape[-1]}")[..., 0]
+    return np.asarray(np.strings.decode(strings, encoding, "backslashreplace"))
+
+
+def _field(path: str, variable: Any, label: bool, ours: bool) -> Field:
     attrs = {key: variable.getncattr(key) for key in variable.ncattrs()}
-    dims, dtype = variable.dimensions, np.dtype(object if variable.dtype is str else variable.dtype)
+    plain = isinstance(variable.datatype, np.dtype | netCDF4.EnumType)
+    dims, dtype = variable.dimensions, np.dtype(variable.dtype if plain else object)
     if dtype == "S1" and dims:
-        return Field(dims[:-1], np.asarray(netCDF4.chartostring(_raw(variable))), attrs)
-    if label:
+        return Field(dims[:-1], _text(variable, attrs.pop("_Encoding", "utf-8")), attrs)
+    # Where no fill is declared, the format's default marks what was never written. Bytes have
+    # too few values to spare one, and our files have none that was not written.
+    if dtype.kind in "iuf" and dtype.itemsize > 1 and not ours:
+        default = netCDF4.default_fillvals[f"{dtype.kind}{dtype.itemsize}"]
+        attrs.setdefault("_FillValue", dtype.type(default))
+    if (label and plain) or dims in ((), (variable.name,)):
         return Field(dims, _raw(variable), attrs)
-    # Where no fill is declared, the format's default marks what was never written.
-    fillable = dtype.kind == "f" or (dtype.kind in "iu" and 1 < dtype.itemsize < 8)
-    if fillable and (fill := variable.get_fill_value()) is not None:
-        attrs.setdefault("_FillValue", fill)
     filters = {name for name, used in (variable.filters() or {}).items() if used}
     chunks = tuple(variable.chunking()) if filters else (1,) * len(dims)
+    group = variable.group()
     in_hdf5 = (
-        variable.group().data_model.startswith("NETCDF4")
-        and filters <= {"zlib", "complevel", "shuffle", "fletcher32"}
+        group.data_model.startswith("NETCDF4")
+        and filters <= _SHARED_FILTERS
         and isinstance(variable.datatype, np.dtype)
-        and variable.name not in variable.group().dimensions
+        and variable.name not in group.dimensions
     )
+    name = f"{group.path}/{variable.name}".lstrip("/")
     return Field(dims, Stored(path, name, variable.shape, dtype, chunks, in_hdf5), attrs)
 
 
-def _check_length(path: str, model: str, fields: dict[str, Field]) -> None:
-    """The netCDF-3 library reads zeros past the end of a file that was cut short."""
-    whole = os.path.getsize(path) > sum(
-        math.prod(f.values.shape) * f.values.dtype.itemsize for f in fields.values() if not f.loaded
-    )
-    if whole and model != "NETCDF3_64BIT_DATA":
-        with open(path, "rb") as handle:
-            try:
-                scipy.io.netcdf_file(handle, mmap=True).close()
-            except (ValueError, IndexError, TypeError):
-                whole = False
-    if not whole:
-        raise FileError(
-            f"{path} is cut short: it lacks values that its header lists. Copy it again."
+def _as_given(field: Field, moved: dict[str, list[str]] | None) -> Field:
+    """Undo the order of dimensions that `write` chose for other programs' sake."""
+    if not moved or list(field.dims) != moved["stored"]:
+        return field
+    axes = tuple(field.dims.index(dim) for dim in moved["given"])
+    return replace(field, dims=tuple(moved["given"]), values=Transposed(field.values, axes))
+
+
+def _members(path: str, file: Any, group: str) -> Members:
+    node = file
+    for step in filter(None, group.split("/")):
+        if (node := node.groups.get(step)) is None:
+            return {}, {}
+    mark = {}
+    with suppress(AttributeError, TypeError, ValueError):
+        mark = dict(json.loads(file.getncattr(MARK)))
+    most = max((variable.ndim for variable in node.variables.values()), default=0)
+    fields = {}
+    for name, variable in node.variables.items():
+        label = variable.ndim < min(most, 2) and variable.size <= _SMALL
+        fields[name] = _as_given(
+            _field(path, variable, label, bool(mark)), mark.get("moved", {}).get(name)
         )
+    return fields, {key: node.getncattr(key) for key in node.ncattrs() if key != MARK}
 
 
 def read_netcdf(location: Location, options: OpenOptions) -> Contents:
     """A variable in a group is named by its path, as in "group/variable"."""
-    path, group = location.path, str((options.variable or [""])[0]).rpartition("/")[0].strip("/")
-    with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path) as file:
-        node, variables = file, dict(file.variables)
-        for step in filter(None, group.split("/")):
-            node = node.groups.get(step, node)
-            variables = {
-                n: v for n, v in variables.items() if v.dimensions == (n,)
-            } | node.variables
-        most = max((variable.ndim for variable in variables.values()), default=0)
-        fields = {
-            name: _field(
-                path, f"{v.group().path}/{name}".lstrip("/"), v,
-                v.dimensions in ((), (name,)) or (v.ndim < min(most, 2) and v.size <= _SMALL),
-            )
-            for name, v in variables.items()
-        }  # fmt: skip
-        attrs = {key: file.getncattr(key) for key in file.ncattrs() if key != MARK}
-        model = file.data_model
-    if model.startswith("NETCDF3"):
-        _check_length(path, model, fields)
-    return decoded(path, fields, attrs)
+    path, groups = location.path, {""}
+    for asked in options.variable or ():
+        steps = str(asked).strip("/").split("/")
+        groups |= {"/".join(steps[:depth]) for depth in range(len(steps))}
+    with netcdf_file(path) as file:
+        members = {group: _members(path, file, group) for group in groups}
+        classic = file.data_model.startswith("NETCDF3")
+    if classic:
+        check_length(path)
+    return in_groups(path, options.variable, members.__getitem__)

@@ -3,38 +3,43 @@
 from __future__ import annotations
 
 import glob
-import json
 import os
 from dataclasses import replace
-from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any
 
 import xarray as xr
 from natsort import natsorted
 
+from streampca.engine.progress import log
+from streampca.engine.source import origins
 from streampca.errors import FileError, OptionError
 from streampca.layout.selection import select
 from streampca.options import OpenOptions, parse, suggest
+from streampca.readers.formats import BY_SUFFIX, format_of, refuse_other_format
+from streampca.readers.groups import in_groups
 from streampca.readers.joining import join
-from streampca.storage.contents import UNNAMED, Contents
-from streampca.storage.conventions import unpacked
-from streampca.storage.location import Location, reading
-from streampca.storage.staging import RECEIPT, work_folder
-from streampca.storage.zarr_reading import checked_mark, is_zarr, read_group
+from streampca.readers.tables import NoRows
+from streampca.storage.contents import UNNAMED, Contents, Field
+from streampca.storage.conventions import BOUNDS, as_label
+from streampca.storage.failures import reading
+from streampca.storage.location import Location
+from streampca.storage.marks import checked_mark
+from streampca.storage.packing import unpacked
+from streampca.storage.staging import RECEIPT, read_note, work_folder
+from streampca.storage.watching import FileOrigin, watching
+from streampca.storage.zarr_reading import (
+    Members,
+    is_zarr,
+    open_members,
+    read_group,
+    watched_members,
+    zipped_root,
+)
 
-# Readers are named, not imported, so that a program pays only for the formats it meets.
-_SUFFIXES = {
-    "arrays.read_npy": ".npy",
-    "arrays.read_npz": ".npz",
-    "netcdf.read_netcdf": ".nc .nc4 .cdf .netcdf",
-    "hdf5.read_hdf5": ".h5 .hdf5 .he5 .hdf",
-    "parquet.read_parquet": ".parquet .parq .pq",
-    "text.read_text": ".csv .tsv .txt .tab .gz .bz2 .xz .zip .zst",
-    "raster.read_raster": ".tif .tiff .hdr .img .dat .raw .bin .bsq .bil .bip",
-}
-_READERS = {suffix: name for name, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
-_REMOTE = ("parquet.read_parquet", "text.read_text")
+
+def _is_unfinished(location: Location) -> bool:
+    return not location.on_web and work_folder(location).exists()
 
 
 def _in_folder(folder: Location) -> list[Location]:
@@ -42,94 +47,127 @@ def _in_folder(folder: Location) -> list[Location]:
     stores = {name.partition(".zarr/")[0] + ".zarr" for name in names if ".zarr/" in name}
     found = [
         folder / n
-        for n in natsorted(stores or (n for n in names if (folder / n).suffix in _READERS))
+        for n in natsorted(stores or (n for n in names if (folder / n).suffix in BY_SUFFIX))
     ]
     found = [file for file in found if file.suffix == ".hdr"] or found
-    if not found and (names or work_folder(folder).exists()):
+    if not found and (names or _is_unfinished(folder)):
         raise FileError(
             f"{folder} is not a whole zarr store, and holds no file of a known format. If a job "
             "was writing it, run the job again."
         )
-    if len(suffixes := {_READERS.get(file.suffix): file.suffix for file in found}) != 1:
+    if len(suffixes := {BY_SUFFIX.get(file.suffix): file.suffix for file in found}) != 1:
         held = f"files of several formats, {sorted(suffixes.values())}" if found else "no files"
         raise FileError(f"{folder} holds {held}. Give a file, or a pattern such as {folder}/*.nc.")
-    receipt = json.loads((folder / RECEIPT).read() or "null")
-    if (receipt and receipt["parts"] != len(found)) or (
-        not receipt and work_folder(folder).exists()
-    ):
+    receipt = read_note(folder / RECEIPT)
+    if receipt["parts"] != len(found) if receipt else _is_unfinished(folder):
         raise FileError(
             f"{folder} lacks some of its parts. Write it again, or restore it from a copy."
         )
     return found
 
 
+def _once_each(files: list[Location]) -> list[Location]:
+    """Without the second names of files. A link gives way to the file that it leads to."""
+    kept: dict[Any, Location] = {}
+    for file in sorted(files, key=lambda file: file.fs is None and os.path.islink(file.path)):
+        key: Any = file
+        if file.fs is None:
+            if not os.path.exists(file.path):
+                raise FileError(
+                    f"{file} is a link to {os.path.realpath(file.path)}, which is not there. "
+                    "Mend or remove the link."
+                )
+            found = os.stat(file.path)  # Some mounts number no files, or all alike.
+            linked = found.st_ino and found.st_nlink > 1 and not os.path.isdir(file.path)
+            key = (found.st_dev, found.st_ino) if linked else os.path.realpath(file.path)
+        if key in kept:
+            log.warning("%s is the same file as %s, so it is read once.", file, kept[key])
+        kept.setdefault(key, file)
+    wanted = set(kept.values())
+    return [file for file in dict.fromkeys(files) if file in wanted]
+
+
 def find_files(path: Any, storage_options: dict[str, Any] | None = None) -> list[Location]:
     """The files or stores that a path, folder, pattern or list stands for, in natural order."""
-    if isinstance(path, list | tuple):
-        if not path:
-            raise FileError("The list of files is empty.")
-        return [file for each in path for file in find_files(each, storage_options)]
-    location = Location.of(path, storage_options)
+    if isinstance(path, list | tuple) and not path:
+        raise FileError("The list of files is empty.")
+    paths = path if isinstance(path, list | tuple) else [path]
+    return _once_each([file for x in paths for file in _found(Location.of(x, storage_options))])
+
+
+def _found(location: Location) -> list[Location]:
     if location.exists():
         return (
             _in_folder(location) if location.is_folder() and not is_zarr(location) else [location]
         )
     if not glob.has_magic(location.path):
-        if work_folder(location).exists():
+        if _is_unfinished(location):
             raise FileError(f"{location} is unfinished. Run the job that writes it again.")
         local = location.fs is None and location.parent.is_folder()
         near = suggest(location.name, os.listdir(location.parent.path)) if local else ""
         raise FileError(
             f"There is no file {location}. {near if near.startswith('Did') else 'Check the path.'}"
         )
-    matches = (
-        glob.glob(location.path, recursive=True)
-        if location.fs is None
-        else location.fs.glob(location.path)
-    )
+    with reading(location):
+        matches = (
+            glob.glob(location.path, recursive=True)
+            if location.fs is None
+            else location.fs.glob(location.path)
+        )
     if not (matches := [m for m in matches if not os.path.basename(m).startswith(".")]):
         raise FileError(f"No file matches {location}. Check the folder and the pattern.")
     return [replace(location, path=match.rstrip("/")) for match in natsorted(matches)]
 
 
-def with_companions(file: Location) -> list[Location]:
-    """The file and, for an ENVI image or its header, the other of the two."""
-    stem = os.path.splitext(file.path)[0]
-    if file.fs is not None or not os.path.exists(f"{stem}.hdr"):
+def with_other_files(file: Location, options: OpenOptions) -> list[Location]:
+    """The file, and those that its values or their meaning also come from."""
+    if file.fs is not None or not os.path.isfile(file.path):
         return [file]
-    paths = (stem + suffix for suffix in ("", *_SUFFIXES["raster.read_raster"].split()))
-    return [file, *(Location(path) for path in paths if os.path.isfile(path))]
+    return [file, *format_of(file).other_files(file, options)]
+
+
+def _read_store(location: Location, options: OpenOptions) -> Contents:
+    mark = checked_mark(location)
+    if mark is None:
+        asked = [str(name) for name in options.variable or ()]
+
+        def members_of(group: str) -> Members:
+            return watched_members(open_members(location, group=group, asked=asked))
+
+        return in_groups(str(location), asked, members_of)
+    if mark["kind"] == "data":
+        return read_group(location, mark)
+    if mark["kind"] in ("model", "moments"):
+        raise FileError(
+            f"{location} holds {mark['kind']}, not data. Use streampca.load, or `model:`."
+        )
+    return entry_points(group="xarray.backends")["streampca"].load().contents(location)
+
+
+def _read_file(location: Location, options: OpenOptions) -> Contents:
+    kind, opened = format_of(location), FileOrigin.of(location)
+    try:
+        with reading(location):
+            contents = kind.read(location, options)
+    except FileError:
+        refuse_other_format(location, kind)
+        raise
+
+    def watched(fields: dict[str, Field]) -> dict[str, Field]:
+        """A reader that knows which files each variable comes from has said so already."""
+        return {n: f if origins(f.values) else watching(f, *files) for n, f in fields.items()}
+
+    known = all(origins(field.values) for field in contents.variables.values())
+    files = [opened, *map(FileOrigin.of, () if known else kind.other_files(location, options))]
+    return replace(contents, variables=watched(contents.variables), coords=watched(contents.coords))
 
 
 def _read(location: Location, options: OpenOptions) -> Contents:
-    if location.is_folder():
-        if not is_zarr(location):
-            raise FileError(
-                f"{location} is not a whole zarr store. Write it again, or leave it out."
-            )
-        mark = checked_mark(location)
-        if mark is None or mark["kind"] == "data":
-            return read_group(location, mark)
-        if mark["kind"] in ("model", "moments"):
-            raise FileError(
-                f"{location} holds {mark['kind']}, not data. Use streampca.load, or `model:`."
-            )
-        return entry_points(group="xarray.backends")["streampca"].load().contents(location)
-    envi = location.fs is None and os.path.exists(f"{os.path.splitext(location.path)[0]}.hdr")
-    if not (
-        reader := _READERS.get(
-            ".hdr" if envi and location.suffix not in _READERS else location.suffix
-        )
-    ):
-        raise FileError(
-            f"The format of {location} is not known. These are: zarr, {', '.join(_READERS)}."
-        )
-    if location.fs is not None and reader not in _REMOTE:
-        raise FileError(
-            f"{location}: only zarr, Parquet and CSV are read from a URL. Download it first."
-        )
-    module, function = reader.split(".")
-    return getattr(import_module(f"streampca.readers.{module}"), function)(location, options)
+    if not location.is_folder():
+        return (_read_file if zipped_root(location) is None else _read_store)(location, options)
+    if not is_zarr(location):
+        raise FileError(f"{location} is not a whole zarr store. Write it again, or leave it out.")
+    return _read_store(location, options)
 
 
 def _chosen(contents: Contents, options: OpenOptions) -> Contents:
@@ -138,7 +176,7 @@ def _chosen(contents: Contents, options: OpenOptions) -> Contents:
     if options.variable is not None:
         known, names = {**coords, **variables}, []
         for asked in map(str, options.variable):
-            spellings = (asked, asked.lstrip("/"), asked.rpartition("/")[2])
+            spellings = (contents.aliases.get(asked, asked), asked.strip("/"))
             if (name := next((each for each in spellings if each in known), None)) is None:
                 raise OptionError(
                     f"{contents.name} has no variable {asked!r}. {suggest(asked, variables)}"
@@ -159,10 +197,8 @@ def _chosen(contents: Contents, options: OpenOptions) -> Contents:
                     f"{contents.name} holds arrays of different shapes. Name one as `variable`. "
                     + suggest("", variables)
                 )
-    coords |= {name: unpacked(f) for name, f in contents.variables.items() if len(f.dims) == 1}
-    bounds = {
-        field.attrs.get(key) for field in coords.values() for key in ("bounds", "climatology")
-    }
+    coords |= {name: as_label(f) for name, f in contents.variables.items() if len(f.dims) == 1}
+    bounds = {field.attrs.get(key) for field in coords.values() for key in BOUNDS}
 
     def belongs(name: str, shape: Any, dims: Any) -> bool:
         fits = [sizes.get(dim) == size for dim, size in zip(dims, shape, strict=True)]
@@ -177,10 +213,15 @@ def _chosen(contents: Contents, options: OpenOptions) -> Contents:
 
 
 def read_files(files: list[Location], options: OpenOptions) -> list[Contents]:
-    parts = []
+    parts, empty = [], []
     for location in files:
-        with reading(location):
-            parts.append(_chosen(_read(location, options), options))
+        try:
+            with reading(location):
+                parts.append(_chosen(_read(location, options), options))
+        except NoRows as error:
+            empty.append(error)
+    if not parts:
+        raise empty[0]
     return parts
 
 
@@ -192,8 +233,8 @@ def only_array(dataset: xr.Dataset) -> xr.DataArray:
     (array,) = dataset.data_vars.values()
     # A DataArray cannot hold bounds, which have a dimension of their own.
     for name, coordinate in array.coords.items():
-        if {"bounds", "climatology"} & set(coordinate.attrs):
-            kept = {k: v for k, v in coordinate.attrs.items() if k not in ("bounds", "climatology")}
+        if set(BOUNDS) & set(coordinate.attrs):
+            kept = {k: v for k, v in coordinate.attrs.items() if k not in BOUNDS}
             array = array.assign_coords({name: coordinate.variable.copy(deep=False)})
             array[name].attrs = kept
     return array.rename(None) if array.name == UNNAMED else array

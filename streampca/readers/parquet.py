@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from streampca.errors import DataError
 from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
-from streampca.readers.tables import Column, rises, sort_columns, table_contents
+from streampca.readers import arrow
+from streampca.readers.tables import Column, NoRows, sort_columns, table_contents
 from streampca.storage.contents import Contents
 from streampca.storage.location import Location
-from streampca.storage.zarr_reading import MARK
+from streampca.storage.marks import MARK
+
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def _open(location: Location, metadata: Any = None) -> Any:
@@ -31,100 +36,109 @@ class ParquetTable:
     location: Location
     metadata: Any
     lengths: tuple[int, ...]
+    partition: dict[str, Any]
+    """The columns that the file's folders stand for, each with its one value."""
 
     @property
     def name(self) -> str:
         return str(self.location)
 
     def read(self, piece: int, columns: Sequence[Column]) -> list[Array]:
+        names = [column.name for column in columns if column.name not in self.partition]
         with _open(self.location, self.metadata) as file:
-            table = file.read_row_group(piece, [column.name for column in columns])
+            table = file.read_row_group(piece, names)
+        first_row = sum(self.lengths[:piece])
         return [
-            self._values(table[column.name], column, sum(self.lengths[:piece]))
+            np.full(self.lengths[piece], self.partition[column.name], column.dtype)
+            if column.name in self.partition
+            else arrow.values_of(table, column, self.name, first_row)
             for column in columns
         ]
 
-    def _values(self, stored: Any, column: Column, first_row: int) -> Array:
-        if column.width is not None:
-            lengths = pc.list_value_length(stored).to_numpy()
-            if len(odd := np.flatnonzero((lengths != column.width) & ~np.isnan(lengths))):
-                raise DataError(
-                    f"{self.name}, row {first_row + odd[0] + 1}, column {column.name!r}: the list "
-                    f"has {lengths[odd[0]]:.0f} values, not {column.width}. Pad it, or choose "
-                    "other `columns`."
-                )
-            values = pc.list_flatten(stored).to_numpy().reshape(-1, column.width)
-            if stored.null_count:
-                values, present = np.full((len(stored), column.width), np.nan, column.dtype), values
-                values[~np.isnan(lengths)] = present
-            return values
-        kind = pa.string() if column.dtype.kind == "O" else pa.from_numpy_dtype(column.dtype)
-        if pa.types.is_nested(stored.type) or "binary" in str(stored.type):
-            return np.array([str(each) for each in stored.to_pylist()], object)
-        try:
-            return stored.cast(kind, safe=False).to_numpy()
-        except pa.ArrowInvalid as error:
-            raise DataError(
-                f"{self.name}, column {column.name!r}: {error}. Mend it or leave it out."
-            ) from None
+
+def _partition(location: Location, stored: list[str]) -> dict[str, Any]:
+    """What the folders right above the file say, if they are named as in "site=x/year=2020"."""
+    folders = location.path.split("/")[-2::-1]
+    found: dict[str, Any] = {}
+    for folder in reversed(list(takewhile(re.compile(r"[^=]+=").match, folders))):
+        name, _, text = map(unquote, folder.partition("="))
+        whole = re.fullmatch(r"-?\d{1,18}", text)
+        found[name] = None if text == _HIVE_NULL else int(text) if whole else text
+    return {name: value for name, value in found.items() if name not in stored}
 
 
-def _column(file: Any, described: Any) -> Column:
-    kind, width, types = described.type, None, pa.types
-    listed = types.is_fixed_size_list(kind) or types.is_list(kind) or types.is_large_list(kind)
-    if listed and (types.is_floating(kind.value_type) or types.is_integer(kind.value_type)):
-        width = getattr(kind, "list_size", None) or _first_length(file, described.name)
-        kind = kind.value_type
-    if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
-        unit = "ns" if getattr(kind, "unit", "") == "ns" else "us"  # Nanoseconds end in 2262.
-        return Column(
-            described.name, np.dtype(f"{'m' if types.is_duration(kind) else 'M'}8[{unit}]")
-        )
-    if types.is_decimal(kind):
-        return Column(described.name, np.dtype(float))
-    if not (types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind)):
-        return Column(described.name, np.dtype(object))
-    dtype = np.dtype(kind.to_pandas_dtype())
-    if dtype.kind != "f" and (width or _may_have_nulls(file, described.name)):
-        dtype = np.result_type(dtype, np.float32)
-    return Column(described.name, dtype, width)
+@dataclass(frozen=True)
+class _Opened:
+    """What a file's metadata, or else its values, say about its columns."""
+
+    file: Any
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        schema = self.file.schema
+        return {schema.column(number).path: number for number in range(len(schema))}
+
+    def head(self, name: str) -> Any:
+        """Lists are long, so only as many rows of them are read as it takes to meet one."""
+        nested = name not in self._numbers
+        for batch in self.file.iter_batches(256 if nested else arrow.HEAD_ROWS, columns=[name]):
+            if batch[name].null_count < len(batch):
+                break
+        return pa.chunked_array([batch[name]])
+
+    def has_nulls(self, name: str, exactly: bool = False) -> bool:
+        """Without statistics it may, unless the column is read to know `exactly`."""
+        for group in range(self.file.num_row_groups):
+            known = self.file.metadata.row_group(group).column(self._numbers[name]).statistics
+            if known is not None and known.has_null_count:
+                if known.null_count:
+                    return True
+            elif not exactly or self.file.read_row_group(group, [name])[name].null_count:
+                return True
+        return False
 
 
-def _first_length(file: Any, name: str) -> int:
-    for batch in file.iter_batches(256, columns=[name]):
-        if len(lengths := pc.list_value_length(batch[0]).drop_null()):
-            return int(lengths[0].as_py())
-    return 0
-
-
-def _may_have_nulls(file: Any, name: str) -> bool:
-    number = next(i for i in range(len(file.schema)) if file.schema.column(i).path == name)
-    statistics = (
-        file.metadata.row_group(g).column(number).statistics for g in range(file.num_row_groups)
-    )
-    return any(s is None or not s.has_null_count or s.null_count for s in statistics)
+def _declared_labels(schema: pa.Schema) -> list[str]:
+    """What the writer called an index, a category or a label."""
+    pandas = schema.pandas_metadata or {}
+    names = json.loads((schema.metadata or {}).get(MARK.encode(), "{}")).get("labels", [])
+    names += [name for name in pandas.get("index_columns", []) if isinstance(name, str)]
+    described = pandas.get("columns", [])
+    names += [each.get("field_name") for each in described if each["pandas_type"] == "categorical"]
+    return [name for name in names if name in schema.names]
 
 
 def read_parquet(location: Location, options: OpenOptions) -> Contents:
     with _open(location) as file:
-        schema = file.schema_arrow
-        columns = [_column(file, described) for described in schema]
-        # What the writer called an index or a label is no feature.
-        own = json.loads((schema.metadata or {}).get(MARK.encode(), "{}")).get("labels", [])
-        own += [
-            x for x in (schema.pandas_metadata or {}).get("index_columns", []) if isinstance(x, str)
+        schema, opened = file.schema_arrow, _Opened(file)
+        if not file.metadata.num_rows:
+            raise NoRows(f"{location} has no rows.")
+        partition = _partition(location, schema.names)
+        columns = [arrow.column_of(each, opened.head, opened.has_nulls) for each in schema]
+        columns += [
+            Column(name, np.dtype(np.int64 if isinstance(value, int) else object))
+            for name, value in partition.items()
         ]
-        own = [name for name in own if name in schema.names and name not in (options.columns or ())]
-        options = options.model_copy(update={"labels": (*(options.labels or ()), *own)})
+        own = [
+            n for n in (*_declared_labels(schema), *partition) if n not in (options.columns or ())
+        ]
+        features, labels = sort_columns(
+            str(location),
+            columns,
+            options.model_copy(update={"labels": (*(options.labels or ()), *own)}),
+            partial(arrow.first_numbers, opened.head, schema),
+            in_file=MARK.encode() not in (schema.metadata or {}),  # Ours list their labels.
+        )
 
-        def is_counter(column: Column) -> bool:
-            if not pa.types.is_integer(schema.field(column.name).type):
-                return False
-            head = next(file.iter_batches(2**14, columns=[column.name]), None)
-            return head is not None and rises(head[0].drop_null().to_numpy())
+        def exact(label: Column) -> Column:
+            if label.name in partition or not label.numeric:
+                return label
+            described = schema.field(label.name)
+            label = arrow.column_of(described, opened.head, partial(opened.has_nulls, exactly=True))
+            return arrow.as_label(label, described)
 
-        features, labels = sort_columns(str(location), columns, options, is_counter)
+        labels = [exact(label) for label in labels if label.width is None]
         lengths = tuple(file.metadata.row_group(g).num_rows for g in range(file.num_row_groups))
-        table = ParquetTable(location, file.metadata, lengths)
+        table = ParquetTable(location, file.metadata, lengths, partition)
     features = [c if c.numeric else replace(c, dtype=np.dtype(float)) for c in features]
-    return table_contents(table, features, [c for c in labels if c.width is None])
+    return table_contents(table, features, labels)

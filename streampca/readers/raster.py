@@ -1,7 +1,9 @@
-"""GeoTIFF and ENVI through rioxarray, with wavelengths and georeferencing."""
+"""GeoTIFF and ENVI through rasterio, with masks, scales, wavelengths and georeferencing."""
 
 from __future__ import annotations
 
+import os
+import re
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,46 +11,139 @@ from typing import Any
 import numpy as np
 
 from streampca.engine.grid import Box, Cuts
+from streampca.engine.progress import log
 from streampca.engine.source import fresh_identity
 from streampca.errors import FileError
 from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
-from streampca.readers.opening import with_companions
 from streampca.storage.contents import UNNAMED, Contents, Field
-from streampca.storage.location import Location, reading
+from streampca.storage.failures import reading
+from streampca.storage.location import Location
 from streampca.storage.raw import RawArray
 
 warnings.filterwarnings("ignore", "Dataset has no geotransform")
+_IMAGE_SUFFIXES = (
+    "",
+    ".tif",
+    ".tiff",
+    ".hdr",
+    ".img",
+    ".dat",
+    ".raw",
+    ".bin",
+    ".bsq",
+    ".bil",
+    ".bip",
+)
+
+
+@dataclass(frozen=True)
+class Masks:
+    """What marks values as missing, besides the nodata value."""
+
+    shared: bool = False
+    """Whether the file has a mask band."""
+    alpha: int | None = None
+    """The band whose zeros are transparent."""
+    bad_bands: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
 class Raster:
     path: str
-    shape: tuple[int, ...]
+    bands: tuple[int, ...]
+    """Numbered from 1, as GDAL does."""
+    size: tuple[int, int]
     dtype: np.dtype[Any]
     chunks: tuple[Cuts, ...]
+    masks: Masks
     identity: str = field(default_factory=fresh_identity)
 
     paths = property(lambda self: (self.path,))
+    shape = property(lambda self: (len(self.bands), *self.size))
 
     def read(self, region: Box) -> Array:
         import rasterio
 
-        bands, rows, columns = ((span.start, span.stop) for span in region)
+        bands, window = self.bands[region[0]], tuple((x.start, x.stop) for x in region[1:])
         with reading(self.path), rasterio.open(self.path) as file:
-            return file.read([band + 1 for band in range(*bands)], window=(rows, columns))
+            values = file.read(list(bands), window=window).astype(self.dtype, copy=False)
+            if self.masks.shared:
+                values[:, file.read_masks(1, window=window) == 0] = np.nan
+            if self.masks.alpha:
+                values[:, file.read(self.masks.alpha, window=window) == 0] = np.nan
+        if bad := [place for place, band in enumerate(bands) if band in self.masks.bad_bands]:
+            values[bad] = np.nan
+        return values
+
+
+def header_of(location: Location) -> str | None:
+    """The ENVI header beside a file: scene.hdr or scene.img.hdr for scene.img."""
+    stems = os.path.splitext(location.path)[0], location.path
+    headers = (stem + suffix for stem in stems for suffix in (".hdr", ".HDR"))
+    return next(filter(os.path.isfile, headers), None)
+
+
+def other_files(location: Location, _options: OpenOptions) -> list[Location]:
+    """An ENVI image and its header, and the masks and metadata that GDAL finds beside an image."""
+    paths = []
+    if header := header_of(location):
+        stem = os.path.splitext(location.path)[0]
+        paths = [stem + suffix for suffix in _IMAGE_SUFFIXES]
+        paths += [header] * (header not in paths)
+    image = _data_file(location)
+    paths += [image + suffix for suffix in (".msk", ".aux.xml")]
+    return [Location(path) for path in paths if os.path.isfile(path)]
 
 
 def _data_file(location: Location) -> str:
     """People name an ENVI image by its header; GDAL wants the file beside it."""
     if location.suffix != ".hdr":
         return location.path
-    for file in with_companions(location):
-        if file.suffix not in (".hdr", ".tif", ".tiff"):
-            return file.path
+    stem = os.path.splitext(location.path)[0]
+    for suffix in _IMAGE_SUFFIXES:
+        for path in stem + suffix, stem + suffix.upper():
+            if suffix not in (".hdr", ".tif", ".tiff") and os.path.isfile(path):
+                return path
     raise FileError(
         f"{location} is a header, and its image is not beside it. Give the image's path."
     )
+
+
+def _is_opacity(file: Any, band: int) -> bool:
+    """GDAL calls any fourth band of bytes alpha, near infrared too. Opacity is mostly one value."""
+    rows = np.unique(np.linspace(0, file.height - 1, 9).astype(int)).tolist()
+    sample = np.concatenate(
+        [file.read(band, window=((y, y + 1), (0, file.width)))[0] for y in rows]
+    )
+    shown = sample[sample != 0]
+    return bool(4 * np.count_nonzero(shown == shown.max(initial=0)) >= len(shown))
+
+
+def _masks(file: Any) -> tuple[Masks, list[int]]:
+    """The masks, and the bands that hold data."""
+    flags = {flag.name for flag in file.mask_flag_enums[0]}
+    roles = [role.name for role in file.colorinterp]
+    alpha = roles.index("alpha") + 1 if "alpha" in roles and file.count > 1 else None
+    bands = list(file.indexes)
+    if alpha and _is_opacity(file, alpha):
+        bands.remove(alpha)
+    elif alpha:
+        log.warning("Band %d of %s is called alpha but varies, so it is data.", alpha, file.name)
+        alpha = alpha if "alpha" in flags else None
+    good = re.findall(r"[\d.]+(?:[eE][+-]?\d+)?", file.tags(ns="ENVI").get("bbl", ""))
+    if good and len(good) != file.count:
+        raise FileError(
+            f"The header of {file.name} has {len(good)} bands in bbl, not {file.count}. Mend it."
+        )
+    bad = frozenset(band for band, flag in enumerate(good, 1) if not float(flag))
+    return Masks(flags == {"per_dataset"}, alpha, bad), bands
+
+
+def _labels(image: Any) -> dict[str, Field]:
+    if image.rio.crs and {"x", "y"} <= set(image.coords):
+        image = image.rio.write_coordinate_system()
+    return {name: Field(c.dims, c.values, dict(c.attrs)) for name, c in image.coords.items()}
 
 
 def read_raster(location: Location, _options: OpenOptions) -> Contents:
@@ -61,20 +156,28 @@ def read_raster(location: Location, _options: OpenOptions) -> Contents:
         ) from None
     path = _data_file(location)
     with rasterio.open(path) as file, rioxarray.open_rasterio(path) as opened:  # type: ignore[union-attr]
-        image: Any = opened
+        whole: Any = opened
         if file.driver == "ENVI":  # GDAL reads zeros past the end.
-            RawArray(
-                path, int(file.tags(ns="ENVI").get("header_offset", 0)), image.shape, image.dtype
-            ).check()
-        bands = file.count if file.profile.get("interleave") == "pixel" else 1
-        source = Raster(path, image.shape, image.dtype, (bands, *file.block_shapes[0]))
-        coords = {name: Field(c.dims, c.values, dict(c.attrs)) for name, c in image.coords.items()}
+            offset = int(file.tags(ns="ENVI").get("header_offset", 0))
+            RawArray(path, offset, whole.shape, whole.dtype).check()
+        masks, bands = _masks(file)
+        places = np.array(bands) - 1
+        image = whole.isel(band=places)
+        dtype = image.dtype if masks == Masks() else np.result_type(image.dtype, np.float32)
+        together = len(bands) if file.profile.get("interleave") == "pixel" else 1
+        chunks = (together, *file.block_shapes[0])
+        source = Raster(path, tuple(bands), file.shape, dtype, chunks, masks)
+        coords = _labels(image)
+        dropped = {*coords, "scales", "offsets"}
         attrs = {
-            k: v for k, v in image.attrs.items() if k not in coords and not k.startswith("Band_")
+            name: value
+            for name, value in image.attrs.items()
+            if name not in dropped and not name.startswith(("Band_", "STATISTICS_"))
         }
-        for name, values in (("scale_factor", file.scales), ("add_offset", file.offsets)):
-            if len(set(values)) > 1:  # Scales that differ by band stay with the bands, unapplied.
-                coords[f"band_{name}"] = Field(("band",), np.array(values))
-                attrs.pop(name, None)
+        if isinstance(names := attrs.get("long_name"), tuple) and len(names) == file.count:
+            attrs["long_name"] = tuple(names[place] for place in places)
+        for name, factors in ("scale_factor", file.scales), ("add_offset", file.offsets):
+            if len(set(factors)) > 1:
+                attrs[name] = np.array(factors)[places, None, None]
         attrs["grid_mapping"] = image.rio.grid_mapping
     return Contents(path, {UNNAMED: Field(image.dims, source, attrs)}, coords)

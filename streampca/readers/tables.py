@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
@@ -16,11 +17,29 @@ from streampca.engine.views import concatenated, overlapping
 from streampca.errors import DataError, OptionError
 from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions, suggest
-from streampca.storage.contents import UNNAMED, Contents, Field
-from streampca.storage.location import reading
+from streampca.storage.contents import EXACT_TYPE, UNNAMED, Contents, Field
+from streampca.storage.failures import reading
+from streampca.storage.packing import EXACT_WHOLES, too_long
 
 RISING_ROWS = 20
 _LIST_IT = "List it under `labels` if it labels the samples, or under `columns` if it is a feature."
+_DROP_IT = (
+    "Move it to the index, or drop it, if it labels the samples; convert it to float if it is a "
+    "feature."
+)
+_LABEL_WORDS = {
+    *("id", "ids", "uid", "uuid", "guid", "rowid", "key", "idx", "index", "unnamed"),
+    *("date", "datetime", "time", "timestamp", "epoch", "datum"),
+}
+"""A name that begins or ends with one of these is like a label's."""
+_LABEL_NAMES = re.compile(
+    r"year|yr|month|week|day|doy|hour|minute|second|ts|dt|yyyy(mm(dd)?)?|row( (no|num|number))?"
+    r"|.*(date|timestamp)|(?:user|item|sample|object|unix|date)(id|time)|(created|updated) at"
+)
+
+
+class NoRows(DataError):
+    """A table is empty. Among others, it is only a part that got no rows."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +48,10 @@ class Column:
     dtype: np.dtype[Any]
     width: int | None = None
     """The length of a list column."""
+    exact_type: str | None = None
+    """Arrow's name for the type of a label that is held as Python's numbers."""
+    unnamed: bool = False
+    """Whether a header left its name empty, as pandas and R do for their index."""
 
     @property
     def numeric(self) -> bool:
@@ -53,19 +76,59 @@ class Table(Protocol):
     def read(self, piece: int, columns: Sequence[Column]) -> list[Array]: ...
 
 
+Head = Callable[[Column, bool], Array | None]
+"""Gives a column's first values if they are stored as integers or, when told to, as any numbers."""
+
+
 def rises(values: Array) -> bool:
     """Whether whole numbers rise strictly for long enough to look like an id or an epoch."""
     whole = len(values) >= RISING_ROWS and values.dtype.kind in "iu"
     return bool(whole and (values[1:] > values[:-1]).all())
 
 
+def rounding_error(name: Any, where: str, remedy: str = "") -> DataError:
+    remedy = remedy or "Make it a label, or convert it to float if it is a feature."
+    return DataError(
+        f"Column {name!r} of {where} has whole numbers that are too long for float64, like ids. "
+        + remedy
+    )
+
+
 def refuse_rounding(values: Array, dtype: np.dtype[Any], name: Any, where: str) -> None:
     """Whole numbers beside floats become floats, which must hold them."""
-    narrowing = values.dtype.kind in "iu" and values.itemsize == 8 and dtype.kind == "f"
-    if narrowing and max(int(values.max(initial=0)), -int(values.min(initial=0))) > 2**53:
+    if dtype.kind == "f" and too_long(values):
+        raise rounding_error(name, where)
+
+
+def _named_like_a_label(column: Column) -> bool:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"[(\[].*", "", str(column.name)))
+    words = re.findall(r"[^\W\d_]+", spaced.lower()) or [""]
+    named = {words[0], words[-1]} & _LABEL_WORDS or _LABEL_NAMES.fullmatch(" ".join(words))
+    return column.unnamed or bool(named)
+
+
+def _refuse_labels(where: str, features: list[Column], head: Head, in_file: bool) -> None:
+    """Whole numbers may be ids or dates. As a feature, one would be the first component."""
+    remedy = _LIST_IT if in_file else _DROP_IT
+    lists = any(column.width for column in features)
+    for column in (each for each in features if each.width is None):
+        named = in_file and _named_like_a_label(column)
+        if (values := head(column, named or (in_file and lists))) is None:
+            continue
+        if not len(values) or (values.dtype.kind == "f" and (values != np.rint(values)).any()):
+            continue
+        if rises(values):
+            cause = "rise in every row, like an id or an epoch"
+        elif (named or lists) and np.abs(values.astype(float)).max() > EXACT_WHOLES:
+            raise rounding_error(column.name, where, remedy)
+        elif named:
+            cause = "may be ids, dates or times, by its name"
+        elif lists:
+            cause = "stand beside lists, like ids or classes"
+        else:
+            continue
         raise DataError(
-            f"Column {name!r} of {where} has whole numbers that are too long for float64, like "
-            "ids. Make it a label, or convert it to float if it is a feature."
+            f"In {where}, the whole numbers of column {column.name!r} {cause}. {remedy}"
         )
 
 
@@ -86,10 +149,10 @@ def sort_columns(
     where: str,
     columns: Sequence[Column],
     options: OpenOptions,
-    is_counter: Callable[[Column], bool],
-    remedy: str = _LIST_IT,
+    head: Head,
+    in_file: bool = True,
 ) -> tuple[list[Column], list[Column]]:
-    """The features and the labels."""
+    """The features and the labels. Names raise suspicion only `in_file`: a frame has an index."""
     names = [column.name for column in columns]
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
@@ -100,11 +163,7 @@ def sort_columns(
         raise OptionError(f"{both[0]!r} is under both `columns` and `labels`. Choose one.")
     if options.columns is None:
         features = [column for column in columns if column.numeric and column not in labels]
-        if counter := next(filter(is_counter, features), None):
-            raise DataError(
-                f"In {where}, the whole numbers of column {counter.name!r} rise in every row, like "
-                f"an id or an epoch. {remedy}"
-            )
+        _refuse_labels(where, features, head, in_file)
     if not features:
         raise DataError(
             f"{where} has no column of numbers among {names[:8]}. Check its separator and header."
@@ -190,6 +249,7 @@ def table_contents(table: Table, features: list[Column], labels: list[Column]) -
         name = (
             f"{column.name}_" if column.name in ("feature", "component", UNNAMED) else column.name
         )
-        coords[name] = Field(("sample",), Columns(table, (column,), shared))
+        attrs = {EXACT_TYPE: column.exact_type} if column.exact_type else {}
+        coords[name] = Field(("sample",), Columns(table, (column,), shared), attrs)
     data = Field(("sample", "feature"), Columns(table, tuple(features)))
     return Contents(table.name, {UNNAMED: data}, coords)

@@ -22,7 +22,7 @@ from streampca.options import OpenOptions
 from streampca.readers.dialect import ABSENT, NUMBER, Dialect, date_format, is_numeric, sniff
 from streampca.readers.scanning import Piece, head_of, open_text, row_ends, scan
 from streampca.readers.streams import Stream
-from streampca.readers.tables import Column, rises, sort_columns, table_contents
+from streampca.readers.tables import Column, NoRows, sort_columns, table_contents
 from streampca.storage.contents import Contents
 from streampca.storage.location import Location
 
@@ -84,6 +84,8 @@ class TextTable:
 
     def _values(self, cells: Any, column: Column) -> Array:
         if column.numeric:
+            if column.dtype.kind == "i" and cells.null_count:
+                raise ValueError("whole numbers have no gaps")
             return cells.to_numpy()
         text = pa.compute.utf8_trim_whitespace(cells).to_numpy()
         if column.name not in self.formats:
@@ -126,6 +128,8 @@ class TextTable:
             if column.numeric:
                 cells = [cell.replace("−", "-") for cell in cells]
                 readable = [c in ABSENT or bool(NUMBER[d.decimal].fullmatch(c)) for c in cells]
+                if column.dtype.kind == "i":
+                    readable = [_is_whole(cell) for cell in cells]
             elif column.name in self.formats:
                 dates = pd.to_datetime(
                     cells, format=self.formats[column.name], errors="coerce", utc=True
@@ -136,54 +140,92 @@ class TextTable:
             if not all(readable):
                 row = readable.index(False)
                 kind = "a number" if column.numeric else "a date like those above"
-                remedy = ", or list the column under `labels`" if column.dtype.kind == "f" else ""
+                remedy = "Mend or empty the cell"
+                if column.dtype.kind == "f":
+                    remedy += ", or list the column under `labels`"
+                elif column.dtype.kind == "i":
+                    kind = "a whole number like those above"
+                    remedy = "Mend the cell, or move its row to the top to give the column its type"
                 cause = f"column {column.name!r}: {cells[row]!r} is not {kind}"
-                raise wrong(row, f", {cause}. Mend or empty the cell{remedy}.")
+                raise wrong(row, f", {cause}. {remedy}.")
             if column.numeric:
                 cells = ["nan" if cell in ABSENT else cell.replace(",", ".") for cell in cells]
             found.append(
-                np.array(cells, float)
+                np.array(cells, column.dtype)
                 if column.numeric
                 else self._values(pa.chunked_array([cells]), column)
             )
         return found
 
 
+def _is_whole(cell: str) -> bool:
+    return bool(re.fullmatch(r"[+-]?\d{1,19}", cell)) and abs(int(cell)) < 2**63
+
+
+def _first_numbers(cells: list[str], decimal: str, floats: bool) -> Array | None:
+    if cells and all(map(_is_whole, cells)):
+        return np.array([int(cell) for cell in cells])
+    if not floats:
+        return None
+    return np.array([float(c.replace(",", ".")) for c in cells if NUMBER[decimal].fullmatch(c)])
+
+
+def _number_type(cells: Array, decimal: str) -> str:
+    """For a label: the type that holds these cells exactly. Text holds any."""
+    cells = pd.unique(cells)
+    values = pd.Series(cells[~np.isin(cells, ABSENT)], dtype=object)
+    if values.str.match(r"0\d").any() or not values.str.fullmatch(NUMBER[decimal]).all():
+        return "O"
+    if len(values) == len(cells) and all(map(_is_whole, values)):
+        return "i8"
+    return "O" if values.str.fullmatch(r"[+-]?\d{16,}").any() else "f8"
+
+
+def _typed_labels(
+    table: TextTable, labels: list[Column], cells: dict[str, list[str]]
+) -> tuple[list[Column], dict[str, str]]:
+    """The labels with their types, and the formats of those that are dates."""
+    typed, formats, decimal = [], {}, table.dialect.decimal
+    for column in labels:
+        values = [cell for cell in cells[column.name] if cell not in ABSENT]
+        if found := date_format(values, f"Column {column.name!r} of {table.name}"):
+            fine = any(re.search(r"\.\d{7}", value) for value in values)
+            formats[column.name], dtype = found, "M8[ns]" if fine else "M8[us]"
+        elif (dtype := _number_type(np.array(cells[column.name], object), decimal)) == "i8":
+            try:  # The whole first piece must bear that out.
+                table.read(0, [replace(column, dtype=np.dtype(dtype))])
+            except DataError:
+                (more,) = table.read(0, [replace(column, dtype=np.dtype(object))])
+                dtype = _number_type(more, decimal)
+        typed.append(replace(column, dtype=np.dtype(dtype)))
+    return typed, formats
+
+
 def read_text(location: Location, options: OpenOptions) -> Contents:
     name, (text, encoding) = str(location), head_of(location)
     dialect, samples = sniff(text, name, options.header)
     cells = dict(zip(dialect.names, samples, strict=True))
+    newline = ord("\n" if "\n" in text or "\r" not in text else "\r")
+    if not any(samples):
+        raise NoRows(f"{name} has a header but no rows.")
     columns = [
-        Column(n, np.dtype(float if is_numeric(cells[n]) else object)) for n in dialect.names if n
+        Column(
+            heading,
+            np.dtype(float if is_numeric(cells[heading]) else object),
+            unnamed=dialect.indexed and not number,
+        )
+        for number, heading in enumerate(dialect.names)
+        if heading
     ]
 
-    def whole_numbers(column: Column) -> Array | None:
-        whole = all(re.fullmatch(r"-?\d{1,19}", cell) for cell in cells[column.name])
-        return np.array([int(cell) for cell in cells[column.name]]) if whole else None
+    def head(column: Column, floats: bool) -> Array | None:
+        return _first_numbers(cells[column.name], dialect.decimal, floats)
 
-    def is_counter(column: Column) -> bool:
-        return (numbers := whole_numbers(column)) is not None and rises(numbers)
-
-    features, labels = sort_columns(name, columns, options, is_counter)
-    formats = {}
-    for number, column in enumerate(labels):
-        values = [cell for cell in cells[column.name] if cell not in ABSENT]
-        if found := date_format(values, f"Column {column.name!r} of {name}"):
-            fine = any(re.search(r"\.\d{7}", value) for value in values)
-            formats[column.name], dtype = found, "M8[ns]" if fine else "M8[us]"
-        elif not all(
-            NUMBER[dialect.decimal].fullmatch(v) and not re.match(r"0\d", v) for v in values
-        ):
-            dtype = "O"
-        else:  # float64 would round long ids.
-            dtype = "f8" if whole_numbers(column) is None else "i8"
-        labels[number] = replace(column, dtype=np.dtype(dtype))
-    newline = ord("\n" if "\n" in text or "\r" not in text else "\r")
+    features, labels = sort_columns(name, columns, options, head)
     with open_text(location, encoding) as file:
         pieces = tuple(scan(file, newline, dialect, name))
-    if not pieces:
-        raise DataError(f"{name} has a header but no rows.")
-    table = TextTable(
-        name, Stream(partial(open_text, location, encoding)), dialect, newline, pieces, formats
-    )
-    return table_contents(table, [replace(c, dtype=np.dtype(float)) for c in features], labels)
+    stream = Stream(partial(open_text, location, encoding))
+    table = TextTable(name, stream, dialect, newline, pieces, {})
+    labels, formats = _typed_labels(table, labels, cells)
+    features = [replace(column, dtype=np.dtype(float)) for column in features]
+    return table_contents(replace(table, formats=formats), features, labels)

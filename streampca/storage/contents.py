@@ -13,6 +13,8 @@ from streampca.kernels.buffers import Array
 
 UNNAMED = "data"
 """The name of an array that has none."""
+EXACT_TYPE = "arrow_type"
+"""The attribute in which a label of Python's numbers keeps the type that its column had."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Contents:
     variables: dict[str, Field]
     coords: dict[str, Field] = field(default_factory=dict)
     attrs: dict[str, Any] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+    """For variables that were asked for by a path: their names here."""
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -52,12 +56,28 @@ class Contents:
 
     def to_dataset(self, wrap: Any = lazy) -> xr.Dataset:
         def variable(f: Field) -> xr.Variable:
-            return xr.Variable(f.dims, f.values if f.loaded else wrap(f.values), f.attrs)
+            attrs = dict(f.attrs)  # Which coordinates are its own is kept where xarray keeps it.
+            own = [
+                name for name in str(attrs.pop("coordinates", "")).split() if name in self.coords
+            ]
+            encoding = {"coordinates": " ".join(own)} if own else None
+            return xr.Variable(f.dims, f.values if f.loaded else wrap(f.values), attrs, encoding)
 
         variables, coords = (
             {k: variable(f) for k, f in x.items()} for x in (self.variables, self.coords)
         )
         return xr.Dataset(variables, coords, self.attrs)
+
+
+def same_values(a: Field | None, b: Field | None) -> bool:
+    if a is None or b is None or a is b:
+        return a is b
+    try:
+        if a.dims != b.dims or a.values.shape != b.values.shape:
+            return False
+        return np.array_equal(a.load(), b.load(), equal_nan=a.values.dtype.kind in "fM")
+    except TypeError:  # Dates of two calendars.
+        return False
 
 
 def plain_dims(ndim: int) -> tuple[str, ...]:

@@ -11,8 +11,8 @@ import xarray as xr
 from streampca.engine.source import InMemory, lazy
 from streampca.errors import DataError, OptionError
 from streampca.kernels.buffers import Array
-from streampca.storage.file_writing import netcdf_output, npy_output
 from streampca.storage.location import Location
+from streampca.storage.npy_writing import npy_output
 from streampca.storage.producing import Output
 from streampca.storage.zarr_writing import zarr_output
 
@@ -23,10 +23,16 @@ def _parquet_output(dataset: xr.Dataset, location: Location) -> Output:
     return parquet_output(dataset, location)
 
 
+def _netcdf_output(dataset: xr.Dataset, location: Location) -> Output:
+    from streampca.storage.netcdf_writing import netcdf_output
+
+    return netcdf_output(dataset, location)
+
+
 _WRITERS = {
     "": zarr_output,
     ".zarr": zarr_output,
-    ".nc": netcdf_output,
+    ".nc": _netcdf_output,
     ".npy": npy_output,
     ".parquet": _parquet_output,
 }
@@ -85,5 +91,5 @@ def streamable(dataset: xr.Dataset, dtype: np.dtype[Any] | None = None) -> xr.Da
             data = array.data if array.chunks is not None else lazy(InMemory(array.values))
             if dtype is not None and dtype != data.dtype:
                 data = data.map_blocks(_cast, dtype, meta=np.empty((0,) * data.ndim, dtype))
-            changed[name] = xr.Variable(array.dims, data, array.attrs)
+            changed[name] = xr.Variable(array.dims, data, array.attrs, array.encoding)
     return dataset.assign(changed)

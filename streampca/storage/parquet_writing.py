@@ -22,10 +22,11 @@ from streampca.engine.planner import spelled
 from streampca.engine.source import BLOCK_BYTES
 from streampca.errors import BudgetError, OptionError
 from streampca.kernels.buffers import Array
+from streampca.storage.contents import EXACT_TYPE
 from streampca.storage.location import Location
+from streampca.storage.marks import MARK
 from streampca.storage.producing import Figures, Output, Sink
 from streampca.storage.staging import RECEIPT
-from streampca.storage.zarr_reading import MARK
 
 MOST_COLUMNS = 100_000
 
@@ -39,6 +40,8 @@ class _Parts:
     columns: list[list[str]]
     """The names of each array's columns."""
     labels: list[str]
+    exact_types: dict[str, str]
+    """Of the labels that are held as Python's numbers."""
 
     def store(self, number: int, _box: Box, *blocks: Array) -> None:
         table: dict[str, Any] = {}
@@ -52,7 +55,8 @@ class _Parts:
                     flat = block[:, start : start + len(members)].ravel()
                     table[stem] = pa.FixedSizeListArray.from_arrays(flat, len(members))
                 else:
-                    table |= {name: _column(by_column[start + i]) for i, name in enumerate(members)}
+                    for at, name in enumerate(members, start):
+                        table[name] = _column(by_column[at], self.exact_types.get(name))
                 start += len(members)
         mark = json.dumps({"version": __version__, "labels": self.labels})
         pq.write_table(
@@ -65,9 +69,13 @@ class _Parts:
         file.write(buffer.getvalue())
 
 
-def _column(values: Array) -> Any:
+def _column(values: Array, exact_type: str | None) -> Any:
     if values.dtype.kind in "OT":
-        return pa.array([None if x is None or x != x else str(x) for x in values], pa.string())
+        absent = (None, "") if exact_type else (None,)
+        text = pa.array([None if x in absent or x != x else str(x) for x in values], pa.string())
+        if decimal := re.fullmatch(r"(decimal\d+)\((\d+), (-?\d+)\)", exact_type or ""):
+            return text.cast(getattr(pa, decimal[1])(int(decimal[2]), int(decimal[3])))
+        return text.cast(exact_type or pa.string())
     return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
 
 
@@ -126,7 +134,8 @@ def parquet_output(dataset: xr.Dataset, location: Location) -> Output:
         raise OptionError(
             "Two columns would have the same name in Parquet. Rename one, or use .zarr."
         )
-    parts = _Parts(location, len(cuts) == 1, len(sizes), columns, [str(name) for name in labels])
+    exact = {str(n): kind for n in labels if (kind := dataset[n].attrs.get(EXACT_TYPE))}
+    parts = _Parts(location, len(cuts) == 1, len(sizes), columns, list(map(str, labels)), exact)
 
     def finish(_figures: list[Figures], made: dict[str, Any]) -> None:
         if not parts.single:

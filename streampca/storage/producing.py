@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import xarray as xr
-import zarr
 from dask.task_spec import DataNode, Task, TaskRef
 
 from streampca import __version__
@@ -21,9 +17,11 @@ from streampca.engine.fusing import fused
 from streampca.engine.grid import Grid
 from streampca.engine.source import fresh_identity, readers_in
 from streampca.storage.conventions import jsonable
-from streampca.storage.location import Location, without_secrets
+from streampca.storage.failures import writing
+from streampca.storage.location import Location
+from streampca.storage.marks import FORMAT
 from streampca.storage.staging import Stage, refuse_existing, refuse_overlap, staged
-from streampca.storage.zarr_reading import FORMAT, store_of
+from streampca.storage.watching import origins_of, unchanged
 
 Figures = dict[str, float]
 """Measurements of some blocks. Those named "max…" merge by maximum, the others by sum."""
@@ -60,28 +58,9 @@ def record(inputs: Sequence[str], settings: dict[str, Any], **more: Any) -> dict
     return jsonable({**made, **more})
 
 
-def _files_in(thing: Any, depth: int = 6) -> Iterator[str]:
-    """The file behind an array that another library put in a graph."""
-    if isinstance(thing, zarr.Array):
-        yield store_of(thing)
-    elif isinstance(name := getattr(thing, "filename", None), str | os.PathLike):
-        yield os.fspath(name)
-    elif depth and not isinstance(thing, np.ndarray):
-        for inner in ("value", "array", "_array"):
-            if hasattr(thing, inner):
-                yield from _files_in(getattr(thing, inner), depth - 1)
-
-
-def inputs_of(dataset: xr.Dataset) -> list[str]:
-    """The files that lazy data comes from, as far as can be told."""
-    encodings = [dataset.encoding, *(x.encoding for x in dataset.variables.values())]
-    paths = [encoding.get("source") for encoding in encodings]
-    if (graph := dataset.__dask_graph__()) is not None:
-        paths += [path for reader in readers_in(graph) for path in reader.source.paths]
-        for name, layer in getattr(graph, "layers", {}).items():
-            if name.startswith("original-") and not name.startswith("original-read-"):
-                paths += [path for thing in layer.values() for path in _files_in(thing)]
-    return list(dict.fromkeys(without_secrets(str(path)) for path in paths if path))
+def _store(store: Callable[..., Figures | None], *arguments: Any) -> Figures | None:
+    with writing():
+        return blas.single_threaded(store, *arguments)
 
 
 def _work(
@@ -97,7 +76,7 @@ def _work(
             key, index = (f"store-{token}", s, number), grid.index(number)
             blocks = (TaskRef((x.name, *(index + (0,) * x.ndim)[: x.ndim])) for x in sink.arrays)
             store = TaskRef((f"sink-{token}", s))
-            tasks[key] = Task(key, blas.single_threaded, store, number, grid.box(number), *blocks)
+            tasks[key] = Task(key, _store, store, number, grid.box(number), *blocks)
             steps.append(((number + 1) / len(grid), s, key))
     tasks, groups = fused(tasks, [key for *_, key in sorted(steps)])
 
@@ -134,7 +113,9 @@ def produce(
         for output, stage in zip(outputs, stages, strict=True):
             stage.keep_note("birth", fresh_identity())  # Other jobs' notes of it are now void.
             stage.result.remove()
-            output.create()
+            with writing(stage.target):
+                output.create()
+            stage.folder.flush()
         births = [stage.note("birth") for stage in stages]
         state = {"stages": births, "done": 0, "figures": [{} for _ in sinks]}
 
@@ -155,7 +136,8 @@ def produce(
             state["done"] += 1
             throttle(checkpoint)
 
-        execute(work, count, state["done"])
+        with unchanged(origins_of(*(array for sink in sinks for array in sink.arrays))):
+            execute(work, count, state["done"])
         checkpoint()
     figures = iter(state["figures"])
     return [[next(figures) for _ in output.sinks] for output in outputs]
@@ -173,8 +155,11 @@ def produce_one(
     refuse_overlap(target, inputs)
     refuse_existing(target, overwrite)
     with staged(target) as stage:
+        overwrite = overwrite or stage.recovered
         output = prepare(stage.result)
-        result = output.finish(produce([output], [stage], memory)[0], made)
+        figures = produce([output], [stage], memory)[0]
+        with writing(target):
+            result = output.finish(figures, made)
         refuse_existing(target, overwrite)
         stage.publish()
     return result

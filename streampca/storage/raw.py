@@ -14,6 +14,7 @@ from streampca.engine.grid import Box, Cuts
 from streampca.engine.source import fresh_identity
 from streampca.errors import FileError
 from streampca.kernels.buffers import Array
+from streampca.storage.failures import reading
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +26,6 @@ class RawArray:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     fortran: bool = False
-    header: bytes = b""
-    """What the file began with when it was opened."""
     identity: str = field(default_factory=fresh_identity)
 
     @property
@@ -64,11 +63,8 @@ class RawArray:
         return starts, (region[last].stop - region[last].start) * strides[last]
 
     def read(self, region: Box) -> Array:
-        self.check()
-        with open(self.path, "rb") as file:
+        with reading(self.path), open(self.check().path, "rb") as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            if mapped[: len(self.header)] != self.header:
-                raise FileError(f"{self.path} was replaced after it was opened. Open it again.")
             order: Any = "F" if self.fortran else "C"
             view = np.ndarray(self.shape, self.dtype, mapped, self.offset, order=order)[region]
             if not view.size or not region or view.flags.forc:

@@ -5,22 +5,21 @@ from __future__ import annotations
 import io
 import json
 import os
-import threading
-import time
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
-from streampca.engine.progress import log
-from streampca.engine.source import fresh_identity
-from streampca.errors import DataError, FileError, OptionError
+from streampca.errors import ChangedError, DataError, FileError, OptionError
 from streampca.kernels.buffers import Array
-from streampca.storage.location import Location, overlap
-from streampca.storage.zarr_reading import mark_of
+from streampca.storage.failures import WriteFailure, reading, writing
+from streampca.storage.location import Location, flush, overlap
+from streampca.storage.locking import Check, lease, lock
+from streampca.storage.marks import mark_of
 
 RECEIPT = "_streampca.json"
 """Marks a folder of Parquet parts as ours and as finished."""
@@ -35,16 +34,24 @@ def _receipt(target: Location) -> Location:
     return target.parent / f".{target.name}{RECEIPT}"
 
 
+def read_note(file: Location) -> Any:
+    """A small JSON file of ours. One that is absent or does not parse says nothing."""
+    with reading(file):
+        content = file.read()
+    try:
+        return json.loads(content or "null")
+    except ValueError:
+        return None
+
+
 def recorded(target: Location) -> dict[str, Any] | None:
     """What streampca recorded when it wrote `target`, if it did and the file has not changed."""
     if target.is_folder():
-        return mark_of(target) or json.loads((target / RECEIPT).read() or "null")
-    receipt = json.loads(_receipt(target).read() or "null")
-    return (
-        receipt
-        if receipt and target.exists() and receipt["file"] == list(target.files()[""])
-        else None
-    )
+        return mark_of(target) or read_note(target / RECEIPT)
+    receipt = None if target.on_web else read_note(_receipt(target))
+    if not isinstance(receipt, dict) or not (version := target.files().get("")):
+        return None
+    return receipt if receipt.get("file") == list(version) else None
 
 
 def refuse_overlap(target: Location, inputs: Iterable[str]) -> None:
@@ -57,8 +64,16 @@ def refuse_overlap(target: Location, inputs: Iterable[str]) -> None:
 
 
 def refuse_existing(target: Location, overwrite: bool, why: str = "") -> None:
+    if target.on_web or target.chained:
+        raise FileError(
+            f"Cannot write {target}: web addresses and chained URLs are only read. Give a path, "
+            "or the URL of the object store itself, such as s3://bucket/name."
+        )
     if not target.exists():
         return
+    stage = Stage(target)
+    if stage.swapping and (overwrite or not stage.note("replacing")):
+        return  # What is there is half of this result.
     if not overwrite:
         raise FileError(
             f"{target} already exists{why and f', and {why}'}. Choose another target, or replace "
@@ -76,6 +91,9 @@ class Stage:
     """The work folder of one target. It is also the `Journal` of the job that fills it."""
 
     target: Location
+    check: Check = lambda: None
+    recovered: bool = False
+    """Whether the target is new, and was put in place just now for a run that had failed."""
 
     @property
     def folder(self) -> Location:
@@ -85,44 +103,86 @@ class Stage:
     def result(self) -> Location:
         return self.folder / f"result{self.target.suffix}"
 
+    @property
+    def _old(self) -> Location:
+        return self.folder / "old"
+
     def load(self, name: str) -> dict[str, Array] | None:
-        content = (self.folder / f"{name}.npz").read()
-        return dict(np.load(io.BytesIO(content))) if content else None
+        with reading(file := self.folder / f"{name}.npz"):
+            content = file.read()
+        try:
+            return dict(np.load(io.BytesIO(content))) if content else None
+        except (ValueError, EOFError, zipfile.BadZipFile):  # Its work is done again.
+            return None
 
     def save(self, name: str, arrays: dict[str, Any]) -> None:
         np.savez(buffer := io.BytesIO(), **arrays)
         (self.folder / f"{name}.npz").replace_with(buffer.getvalue())
 
     def note(self, name: str) -> Any:
-        return json.loads((self.folder / f"{name}.json").read() or "null")
+        return read_note(self.folder / f"{name}.json")
 
     def keep_note(self, name: str, value: Any) -> None:
         (self.folder / f"{name}.json").replace_with(json.dumps(value).encode())
+
+    @property
+    def swapping(self) -> bool:
+        """Whether a swap has begun and not ended, so that the work folder holds the last copy."""
+        if self.target.fs is None:
+            return self._old.exists() and self.result.exists() and not self.target.exists()
+        return self.note("publishing") is not None
 
     def publish(self, record: dict[str, Any] | None = None) -> None:
         """Move the result into place. A `record` lets a job recognise a plain file later."""
         result, target = self.result, self.target
         plain = not result.is_folder()
-        if target.fs is None:
-            if record and plain:  # A rename keeps size and time, so the receipt can go first.
-                self._sign(record, result)
-            if target.is_folder() or (target.exists() and not plain):
-                os.rename(target.path, (self.folder / f"old-{fresh_identity()}").path)
-            os.replace(result.path, target.path)
-            return
-        # Object stores cannot rename. The file that marks a store as whole goes first and last.
-        self.keep_note("publishing", True)
-        for marker in ("zarr.json", RECEIPT):
-            (target / marker).remove()
-        target.remove()
-        names = sorted(result.files(), key=lambda name: name in ("zarr.json", RECEIPT))
-        for batch in filter(None, (names[:-1], names[-1:])):
+        self.check()
+        with writing(target):
+            if target.fs is None:
+                result.flush()
+                if record and plain:  # A rename keeps size and time, so the receipt can go first.
+                    self._sign(record, result)
+                if target.is_folder() or (target.exists() and not plain):
+                    self._old.remove()
+                    os.rename(target.path, self._old.path)
+            else:
+                # If copying is not allowed, find that out while the old result is whole.
+                if not self.swapping:
+                    self.keep_note("replacing", target.exists())
+                target.fs.cp_file(
+                    (self.folder / "replacing.json").path, (self.folder / "trial").path
+                )
+                self.keep_note("publishing", record or True)
+            self.finish_swap()
+
+    def finish_swap(self) -> None:
+        """The part of publishing that can be repeated until it succeeds."""
+        with writing(self.target):
+            if self.target.fs is not None:
+                return self._copy_into_place()
+            os.replace(self.result.path, self.target.path)
+            for folder in Path(self.target.path).parents:  # Any of them may be new.
+                with suppress(PermissionError):
+                    flush(str(folder))
+
+    def _copy_into_place(self) -> None:
+        """Object stores cannot rename. What makes anything open is removed first and put last."""
+        result, target = self.result, self.target
+        new = list(result.files())
+        if (old := list(target.files())) != [""] or new != [""]:  # One object replaces another.
+            for name in sorted(old, key=_turn, reverse=True):
+                target.fs.rm_file(f"{target.path}/{name}".rstrip("/"))
+        for turn in sorted(set(map(_turn, new))):
+            self.check()
+            batch = [name for name in new if _turn(name) == turn]
             sources, copies = (
                 [f"{x.path}/{name}".rstrip("/") for name in batch] for x in (result, target)
             )
-            target.fs.copy(sources, copies)
-        if record and plain:
+            target.fs.copy(sources, copies, on_error="raise")
+        if isinstance(record := self.note("publishing"), dict) and new == [""]:
             self._sign(record, target)
+        (self.folder / "publishing.json").remove()
+        (self.folder / "token.json").remove()  # Nothing here is of use any more.
 
     def _sign(self, record: dict[str, Any], file: Location) -> None:
         _receipt(self.target).replace_with(
@@ -130,94 +190,51 @@ class Stage:
         )
 
 
+def _turn(name: str) -> int:
+    """When a file is copied: values, then the metadata of arrays, then that of the whole."""
+    if os.path.basename(name) not in ("zarr.json", RECEIPT):
+        return 0
+    return 1 if "/" in name else 2
+
+
 @contextmanager
 def staged(target: Location, token: str | None = None) -> Iterator[Stage]:
     """Hold the target's work folder. Work under the same `token` survives failure and is reused."""
     if target.fs is None:
         target = Location(os.path.realpath(target.path))
-    stage = Stage(target)
+    folder = work_folder(target)
     try:
-        with (_lease if target.fs else _lock)(work_folder(target), target):
-            if token is None or stage.note("token") != token:
-                _clear(stage)
-                stage.keep_note("token", token)
+        with lease(folder, target, LEASE_SECONDS) if target.fs else lock(folder, target) as check:
+            stage = _taken_up(Stage(target, check), token)
             try:
                 yield stage
             except BaseException as error:
                 # Bad data or options must be changed, which voids the work anyway.
-                if token is None or isinstance(error, DataError | OptionError):
-                    _clear(stage)
+                if token is None or isinstance(error, DataError | OptionError | ChangedError):
+                    with suppress(FileError):  # The first error is the one that tells the cause.
+                        _clear(stage)
                 raise
             _clear(stage)
-    except OSError as error:
-        if error.errno is None and not isinstance(error, PermissionError | FileNotFoundError):
-            raise
+    except WriteFailure as failure:
         again = "run the job again to carry on" if token else "try again"
-        cause = error.strerror or type(error).__name__
-        raise FileError(f"Cannot write {target}: {cause}. Mend that and {again}.") from error
+        raise FileError(f"Cannot write {target}: {failure}. Mend that and {again}.") from None
+
+
+def _taken_up(stage: Stage, token: str | None) -> Stage:
+    """Finish what a failed run had begun to publish, and drop work that is not this run's."""
+    same = token is not None and stage.note("token") == token
+    if stage.swapping and not same:  # The same job publishes it again by itself.
+        stage = replace(stage, recovered=stage.note("replacing") is False)
+        stage.finish_swap()
+    if not same:
+        _clear(stage)
+        stage.keep_note("token", token)
+    return stage
 
 
 def _clear(stage: Stage) -> None:
     """The token goes first, so that half-cleared work is never taken up again."""
-    (stage.folder / "token.json").remove()
-    stage.folder.remove()
-
-
-def _busy(target: Location) -> FileError:
-    return FileError(f"Another run is writing {target}. Let it finish, or stop it.")
-
-
-@contextmanager
-def _lock(folder: Location, target: Location) -> Iterator[None]:
-    """The system releases this lock when its process dies."""
-    os.makedirs(folder.path, exist_ok=True)
-    lock = filelock.FileLock((folder / "lock").path, blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise _busy(target) from None
-    try:
-        yield
-    finally:
-        if not (folder / "work").exists():
-            with suppress(OSError):
-                folder.remove()
-        lock.release()
-
-
-@contextmanager
-def _lease(folder: Location, target: Location) -> Iterator[None]:
-    """Object stores have no locks: hold a file, and renew it while this process lives."""
-    file, owner, stop = folder / "lease", fresh_identity(), threading.Event()
-
-    def holder() -> dict[str, Any]:
-        return json.loads(file.read() or "{}")
-
-    def claim() -> None:
-        file.write(json.dumps({"owner": owner, "until": time.time() + LEASE_SECONDS}).encode())
-
-    def renew() -> None:
-        while not stop.wait(LEASE_SECONDS / 6):
-            with suppress(OSError):
-                claim()
-
-    if (seen := holder()).get("until", 0) > time.time():  # A live run soon renews its lease.
-        log.warning(
-            "Waiting up to %d s to see whether another run writes %s.", LEASE_SECONDS, target
-        )
-        deadline = min(seen["until"], time.time() + LEASE_SECONDS)
-        while time.time() < deadline and (now := holder()):
-            if now != seen:
-                raise _busy(target)
-            time.sleep(0.5)
-    claim()
-    if holder().get("owner") != owner:
-        raise _busy(target)
-    thread = threading.Thread(target=renew, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-        file.remove()
+    stage.check()
+    if not stage.swapping:
+        (stage.folder / "token.json").remove()
+        stage.folder.remove()

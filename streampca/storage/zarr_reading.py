@@ -1,243 +1,152 @@
-"""zarr arrays as sources, and zarr groups as contents."""
+"""zarr groups as contents."""
 
 from __future__ import annotations
 
 import base64
-import itertools
-import json
-import warnings
-import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
+import re
+import zipfile
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
-import numcodecs
 import numpy as np
 import zarr
 
-from streampca.engine.grid import Box, extent
-from streampca.engine.source import fresh_identity
 from streampca.errors import FileError
-from streampca.kernels.buffers import Array
 from streampca.storage.contents import UNNAMED, Contents, Field, plain_dims
 from streampca.storage.conventions import decoded
-from streampca.storage.location import Location, reading
+from streampca.storage.failures import reading
+from streampca.storage.location import Location
+from streampca.storage.marks import MARK
+from streampca.storage.watching import FileOrigin, watching
+from streampca.storage.web import ZARR_MARKERS
+from streampca.storage.zarr_arrays import ZarrArray
 
-MARK = "streampca"
-"""The root attribute, written last, that says what a store of ours is."""
-FORMAT = 1
-# For the whole process, since `catch_warnings` is not safe among threads.
-warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3")
-_DECODERS = {
-    "zstd": numcodecs.Zstd,
-    "blosc": numcodecs.Blosc,
-    "gzip": numcodecs.GZip,
-    "crc32c": lambda: numcodecs.CRC32C(location="end"),
-    "numcodecs.pcodec": lambda: numcodecs.get_codec({"id": "pcodec"}),
+Members = tuple[dict[str, Field], dict[str, Any]]
+"""The raw arrays of a group, and its attributes."""
+_CODEC_PACKAGES = {
+    "imagecodecs": "imagecodecs",
+    "zfpy": "zfpy",
+    "blosc2": "ocf-blosc2",
+    "grib": "gribberish",
 }
 
 
-@dataclass(frozen=True, eq=False)
-class ZarrArray:
-    """Decodes chunks in the calling thread where it can, which zarr's event loop would not."""
-
-    array: Any
-    location: Location | None
-    ours: bool = False
-    """We write every chunk, so an absent one is damage rather than the fill value."""
-    root: Location | None = None
-    """The group that it is part of."""
-    identity: str = field(default_factory=fresh_identity)
-
-    shape = property(lambda self: tuple(self.array.shape))
-    chunks = property(lambda self: tuple(self.array.chunks))
-    paths = property(lambda self: (str(self.root or self.location or store_of(self.array)),))
-
-    @cached_property
-    def dtype(self) -> np.dtype[Any]:
-        dtype = np.dtype(self.array.dtype)
-        return np.dtype(object) if dtype.kind == "T" else dtype
-
-    @cached_property
-    def _decoders(self) -> list[Any] | None:
-        """In the order to apply them, or None if the chunks need zarr's own pipeline."""
-        meta = self.array.metadata
-        if self.location is None or self.dtype.kind not in "biuf" or not self.shape:
-            return None
-        if meta.zarr_format == 2:
-            return None if meta.filters or meta.order != "C" else list(self.array.compressors)
-        codecs = [codec.to_dict() for codec in meta.codecs]
-        if codecs[0]["name"] == "bytes" and self.dtype.isnative:
-            little = codecs[0].get("configuration", {}).get("endian", "little") == "little"
-            codecs = codecs[1:] if little else codecs
-        if any(codec["name"] not in _DECODERS for codec in codecs):
-            return None
-        return [_DECODERS[codec["name"]]() for codec in reversed(codecs)]
-
-    def _stored(self, indexes: list[tuple[int, ...]]) -> Any:
-        assert self.location is not None
-        files = [self.location / self.array.metadata.encode_chunk_key(index) for index in indexes]
-        contents: Any = map(Location.read, files)
-        if self.location.fs is not None and len(files) > 1:
-            found = self.location.fs.cat_ranges(
-                [f.path for f in files], None, None, on_error="return"
-            )
-            contents = (
-                f.read() if isinstance(x, Exception) else x
-                for f, x in zip(files, found, strict=True)
-            )
-        for file, content in zip(files, contents, strict=True):
-            if content is None and self.ours:
-                raise FileError(f"The chunk {file} is gone. Restore the store from a copy.")
-            yield content
-
-    def _decoded(self, content: Any) -> Array:
-        if content is None:
-            return np.broadcast_to(np.array(self.array.fill_value or 0, self.dtype), self.chunks)
-        for number, decoder in enumerate(decoders := self._decoders or [], 1):
-            # numpy asks for huge pages, which cuts the cost of fresh memory.
-            into = number == len(decoders) and decoder.codec_id in ("zstd", "blosc", "pcodec")
-            content = decoder.decode(content, np.empty(self.chunks, self.dtype) if into else None)
-        return np.frombuffer(content, self.dtype).reshape(self.chunks)
-
-    def chunks_at(self, indexes: list[tuple[int, ...]]) -> Iterator[Array]:
-        return map(self._decoded, self._stored(indexes))
-
-    def read(self, region: Box) -> Array:
-        with reading(self.paths[0]):
-            if self._decoders is not None:
-                return paste(region, self.chunks, self.dtype, self.chunks_at)
-            for _ in self._stored(touched(region, self.chunks)) if self.ours else ():
-                pass
-            return np.asarray(self.array[region]).astype(self.dtype, copy=False)
-
-
-def store_of(array: Any) -> str:
-    """The path or URL of the store behind a zarr array."""
-    if hasattr(store := array.store, "fs"):
-        return store.fs.unstrip_protocol(store.path).removeprefix("file://")
-    return str(getattr(store, "root", None) or getattr(store, "path", store))
-
-
-def touched(region: Box, cell: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """The indexes of the chunks that `region` reaches into."""
-    spans = (range(r.start // n, -(-r.stop // n)) for r, n in zip(region, cell, strict=True))
-    return list(itertools.product(*spans))
-
-
-def paste(
-    region: Box, cell: tuple[int, ...], dtype: Any, chunks_at: Callable[[Any], Iterator[Array]]
-) -> Array:
-    """A region of an array, from the chunks that `chunks_at` gives for their indexes."""
-    indexes, values = touched(region, cell), np.empty(extent(region), dtype)
-    for index, chunk in zip(indexes, chunks_at(indexes), strict=True):
-        inside, outside = [], []
-        for i, n, span in zip(index, cell, region, strict=True):
-            start, stop = max(span.start, i * n), min(span.stop, (i + 1) * n)
-            inside.append(slice(start - i * n, stop - i * n))
-            outside.append(slice(start - span.start, stop - span.start))
-        if len(indexes) == 1:
-            return chunk[tuple(inside)]
-        values[tuple(outside)] = chunk[tuple(inside)]
-    return values
-
-
 def is_zarr(location: Location) -> bool:
-    return any((location / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+    if location.on_web:  # Without the right to list, an absent file is "forbidden".
+        return any(location.fs.exists((location / name).path) for name in ZARR_MARKERS)
+    return any((location / name).exists() for name in ZARR_MARKERS)
 
 
-def _metadata(location: Location) -> dict[str, Any]:
-    with reading(location):
-        return json.loads((location / "zarr.json").read() or "{}")
-
-
-def contents_checksum(metadata: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(metadata.get("consolidated_metadata"), sort_keys=True).encode())
-
-
-def _attributes(location: Location) -> dict[str, Any]:
-    """xarray copies our mark into stores of its own. Their list of contents gives them away."""
-    attrs = (metadata := _metadata(location)).get("attributes", {})
-    mark = attrs.get(MARK)
-    if isinstance(mark, dict) and (mark.get("kind"), mark.get("format")) == ("data", FORMAT):
-        return attrs if mark.get("checksum") == contents_checksum(metadata) else {}
-    return attrs
-
-
-def mark_of(location: Location) -> dict[str, Any] | None:
-    """What streampca recorded in a store that it wrote, or None for any other folder."""
-    mark = _attributes(location).get(MARK)
-    return mark if isinstance(mark, dict) and "kind" in mark else None
-
-
-def metadata_checksum(location: Location, attrs: dict[str, Any]) -> int:
-    """Of a group's attributes and of the metadata of the nodes that its mark calls guarded."""
-    mark = {key: value for key, value in attrs[MARK].items() if key != "checksum"}
-    nodes = [_metadata(location / name) for name in mark.get("guarded", [])]
-    return zlib.crc32(json.dumps([{**attrs, MARK: mark}, *nodes], sort_keys=True).encode())
-
-
-def checked_mark(location: Location) -> dict[str, Any] | None:
-    attrs = _attributes(location)
-    # A mark whose own name was damaged is still known by its keys.
-    marks = [
-        x for key, x in attrs.items() if isinstance(x, dict) and (key == MARK or "guarded" in x)
-    ]
-    if not marks:
-        return None
-    mark = marks[0]
-    if mark.get("format") != FORMAT:
-        raise FileError(
-            f"{location} has format version {mark.get('format')}; this streampca reads "
-            f"version {FORMAT}. Upgrade streampca."
-        )
-    if mark.get("kind") != "data" and (
-        MARK not in attrs or mark.get("checksum") != metadata_checksum(location, attrs)
+def zipped_root(location: Location) -> str | None:
+    """Where in a local zip archive a zarr store begins, if it holds one."""
+    if (
+        location.fs is not None
+        or location.suffix != ".zip"
+        or not zipfile.is_zipfile(location.path)
     ):
-        raise FileError(
-            f"The metadata of {location} is damaged or was edited. Restore it from a copy."
-        )
-    return mark
+        return None
+    with zipfile.ZipFile(location.path) as archive:
+        paths = [name.rpartition("/") for name in archive.namelist()]
+    return min((top for top, _, name in paths if name in ZARR_MARKERS), key=len, default=None)
 
 
 def _field(array: Any, root: Location, ours: bool) -> Field:
     attrs = dict(array.attrs)
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(array.metadata, "dimension_names", None)
     dims = tuple(dims) if dims and all(dims) else plain_dims(array.ndim)
-    if isinstance(fill := attrs.get("_FillValue"), str) and array.dtype.kind == "f":
+    if isinstance(fill := attrs.get("_FillValue"), str) and re.fullmatch(r"[\w+/]{11}=", fill):
         attrs["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8")[0]
-    elif (
-        array.metadata.zarr_format == 2 and array.fill_value and "_ARRAY_DIMENSIONS" in array.attrs
-    ):
-        attrs["_FillValue"] = array.fill_value  # Where xarray keeps it. A fill of 0 is data.
-    location = root / array.path if array.path else root
+    if array.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in array.attrs:
+        # This is where xarray keeps it. But 0 is zarr's default too, so it is data unless packed.
+        fill, packed = array.metadata.fill_value, {"scale_factor", "add_offset"} & set(attrs)
+        if fill is not None and array.dtype.kind in "iuf" and (fill or packed):
+            attrs["missing_value" if "_FillValue" in attrs else "_FillValue"] = fill
+    zipped = isinstance(array.store, zarr.storage.ZipStore)
+    location = None if zipped else root / array.path if array.path else root
     return Field(dims, ZarrArray(array, location, ours, root), attrs)
 
 
-def open_fields(location: Location, listed: Any = None) -> tuple[dict[str, Field], dict[str, Any]]:
-    """The raw arrays of a store and its attributes. `listed` names those of a group of ours."""
+def _on_web(group: zarr.Group, asked: Iterable[str]) -> dict[str, Any]:
+    """A web server may list nothing. Names then come from the consolidated metadata or the user."""
+    root = zarr.open_group(group.store, mode="r", zarr_format=group.metadata.zarr_format)
+    arrays: dict[str, Any] = {}
+    with suppress(FileNotFoundError):
+        arrays = dict((root[group.path] if group.path else root).arrays())  # type: ignore[union-attr]
+    names = list(arrays) or [name.rpartition("/")[2] for name in asked]
+    if not names:
+        raise FileError(
+            f"{group.store.path} has no consolidated metadata, and its server lists no "  # type: ignore[attr-defined]
+            "folders. Name the arrays as `variable`."
+        )
+    for name in names:
+        if isinstance(array := group.get(name, arrays.get(name)), zarr.Array):
+            arrays[name] = array
+            dims = getattr(array.metadata, "dimension_names", None)
+            labels = [*(dims or array.attrs.get("_ARRAY_DIMENSIONS", ()))]  # type: ignore[misc]
+            labels += str(array.attrs.get("coordinates", "")).split()
+            names += [label for label in labels if label and label not in names]
+    return dict(sorted(arrays.items()))
+
+
+def _explain_codec(location: Location, error: Exception) -> None:
+    """zarr names a codec that it lacks in one of several ways."""
+    if type(error).__name__ == "UnknownCodecError" or "codec not available" in str(error):
+        codec = str(error).split("\n")[0]
+        package = next((p for word, p in _CODEC_PACKAGES.items() if word in codec), None)
+        remedy = f"Install {package}" if package else "Install the package that provides it"
+        raise FileError(f"{location} needs a codec that is not installed: {codec}. {remedy}.")
+
+
+def open_members(
+    location: Location, listed: Any = None, group: str = "", asked: Iterable[str] = ()
+) -> Members:
+    """Of a store, or of a `group` in it. `listed` names the arrays of a group of ours."""
     with reading(location):
-        node = zarr.open(location.store(read_only=True), mode="r", use_consolidated=False)
-        if isinstance(node, zarr.Array):
-            return {UNNAMED: _field(node, location, False)}, {}
-        attrs = dict(node.attrs)
-        attrs.pop(MARK, None)
-        arrays = dict(sorted(node.arrays())) if listed is None else {n: node.get(n) for n in listed}
+        store, top = location.store(read_only=True), zipped_root(location)
+        if top is not None:
+            store, group = zarr.storage.ZipStore(location.path, mode="r"), f"{top}/{group}"
+        try:
+            node = zarr.open(store, path=group.strip("/"), mode="r", use_consolidated=False)
+            if isinstance(node, zarr.Array):
+                return {UNNAMED: _field(node, location, False)}, {}
+            if listed is not None:
+                arrays = {name: node.get(name) for name in listed}
+            else:
+                arrays = _on_web(node, asked) if location.on_web else dict(sorted(node.arrays()))
+        except (ValueError, KeyError) as error:
+            if isinstance(error, FileNotFoundError) and group:
+                return {}, {}
+            _explain_codec(location, error)
+            raise
         if lost := [name for name, array in arrays.items() if array is None]:
             raise FileError(
                 f"The array {location / lost[0]} is gone. Restore the store from a copy."
             )
+        attrs = {name: value for name, value in node.attrs.items() if name != MARK}
         return {n: _field(a, location, listed is not None) for n, a in arrays.items()}, attrs
 
 
-def read_group(location: Location, listing: dict[str, Any] | None = None) -> Contents:
-    """A store's contents. `listing` is that of its `Group`, if we wrote it."""
-    if listing is None:
-        return decoded(str(location), *open_fields(location))
-    fields, attrs = open_fields(location, listing["arrays"])
+def watched_members(members: Members) -> Members:
+    """An array stands for what was opened only while its metadata is the same file."""
+
+    def watched(field: Field) -> Field:
+        source: ZarrArray = field.values
+        assert source.root is not None
+        name = "zarr.json" if source.array.metadata.zarr_format == 3 else ".zarray"
+        file = source.root if source.location is None else source.location / name
+        return watching(field, FileOrigin.of(file, source.root))
+
+    return {name: watched(field) for name, field in members[0].items()}, members[1]
+
+
+def read_group(location: Location, listing: dict[str, Any], watch: bool = True) -> Contents:
+    """The contents of a group of ours. `listing` is that of its `Group`."""
+    fields, attrs = open_members(location, listing["arrays"])
     fields = {name: fields[stored] for stored, name in listing["arrays"].items()}
-    if listing.get("kind") == "data" and set(location.names()) - {"zarr.json", *listing["arrays"]}:
-        added = open_fields(location)[0].items()
+    addable = listing.get("kind") == "data" and not location.on_web
+    if addable and set(location.names()) - {"zarr.json", *listing["arrays"]}:
+        added = open_members(location)[0].items()
         fields |= {name: field for name, field in added if name not in listing["arrays"]}
-    return decoded(str(location), fields, attrs, set(listing["coords"]))
+    members = watched_members((fields, attrs)) if watch else (fields, attrs)
+    return decoded(str(location), *members, set(listing["coords"]))

@@ -24,10 +24,16 @@ from zarr.codecs.numcodecs import PCodec
 from streampca.engine.grid import Box, Grid
 from streampca.engine.source import BLOCK_BYTES
 from streampca.kernels.buffers import Array
-from streampca.storage.conventions import encoded_dataset, jsonable
+from streampca.storage.conventions import jsonable
+from streampca.storage.encoding import encoded_dataset
 from streampca.storage.location import Location
+from streampca.storage.marks import (
+    MARK,
+    attributes_checksum,
+    contents_checksum,
+    metadata_checksum,
+)
 from streampca.storage.producing import Figures, Output, Sink
-from streampca.storage.zarr_reading import MARK, contents_checksum, metadata_checksum
 
 
 @dataclass(frozen=True)
@@ -70,11 +76,13 @@ class ChunkedArray:
     def store(self, _number: int, box: Box, block: Array) -> None:
         if 0 in self.shape:
             return
+        index = (str(span.start // n) for span, n in zip(box, self.cell, strict=True))
+        file = self.location / "/".join(["c", *index])
         if self.dtype.kind == "O":
             with zarr.config.set({"array.write_empty_chunks": True}):
                 array = zarr.open_array(self.location.store(), mode="r+")
             array[box] = block
-            return
+            return file.flush()
         if block.shape != self.cell:
             lacking = np.subtract(self.cell, block.shape)
             block = np.pad(block, [(0, count) for count in lacking])
@@ -85,10 +93,7 @@ class ChunkedArray:
         else:
             codec = numcodecs.Blosc("lz4", 5) if self.codec == "blosc" else numcodecs.Zstd(1)
             content = codec.encode(content)
-        key = "/".join(
-            ["c", *(str(span.start // n) for span, n in zip(box, self.cell, strict=True))]
-        )
-        (self.location / key).write(content, google_crc32c.value(content).to_bytes(4, "little"))
+        file.write(content, google_crc32c.value(content).to_bytes(4, "little"))
 
 
 def regular(array: Any) -> Any:
@@ -189,7 +194,9 @@ def _finish(group: Group, _figures: list[Figures], made: dict[str, Any]) -> None
     file = group.location / "zarr.json"
     metadata = json.loads(file.read() or "")
     mark = {**made, "kind": "data", **group.listing, "checksum": contents_checksum(metadata)}
-    metadata["attributes"][MARK] = mark
+    attrs = metadata["attributes"]
+    attrs[MARK] = {**mark, "attributes": [name for name in attrs if name != MARK]}
+    attrs[MARK]["attributes_checksum"] = attributes_checksum(attrs)
     file.replace_with(json.dumps(metadata, indent=2).encode())
 
 

@@ -12,6 +12,7 @@ import xarray as xr
 
 import streampca as spca
 from streampca.codec import bounded
+from streampca.storage.marks import FORMAT
 from tests.support import ROOT, B, Opens, close, cube, field, is_b, low_rank
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -72,7 +73,7 @@ def test_damage_to_any_file_is_an_error_or_harmless(options, damage):
 def test_a_newer_format_is_refused(name):
     file = Path(shutil.copytree(STORES / f"{name}.zarr", "new.zarr"), "zarr.json")
     metadata = json.loads(file.read_text())
-    metadata["attributes"]["streampca"]["format"] += 1
+    metadata["attributes"]["streampca"]["format"] = FORMAT + 1
     file.write_text(json.dumps(metadata))
     with pytest.raises(spca.StreamPCAError, match="Upgrade streampca"):
         (spca.load if name.startswith("mo") else spca.open)("new.zarr").compute()

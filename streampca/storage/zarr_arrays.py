@@ -1,0 +1,186 @@
+"""zarr arrays as sources."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numcodecs
+import numpy as np
+
+from streampca.engine.grid import Box, Cuts, Grid, extent
+from streampca.engine.progress import log
+from streampca.engine.source import fresh_identity
+from streampca.errors import FileError
+from streampca.kernels.buffers import Array
+from streampca.storage.failures import reading
+from streampca.storage.location import Location
+from streampca.storage.watching import changed, store_of
+
+# For the whole process, since `catch_warnings` is not safe among threads.
+warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3")
+_DECODERS = {
+    "zstd": numcodecs.Zstd,
+    "blosc": numcodecs.Blosc,
+    "gzip": numcodecs.GZip,
+    "crc32c": lambda: numcodecs.CRC32C(location="end"),
+    "numcodecs.pcodec": lambda: numcodecs.get_codec({"id": "pcodec"}),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ZarrArray:
+    """Decodes chunks in the calling thread where it can, which zarr's event loop would not."""
+
+    array: Any
+    location: Location | None
+    ours: bool = False
+    """We write every chunk, so an absent one is damage rather than the fill value."""
+    root: Location | None = None
+    """The group that it is part of."""
+    identity: str = field(default_factory=fresh_identity)
+    opened: int = field(default_factory=time.time_ns)
+    counted: list[object] = field(default_factory=list)
+    """Empty until the absent chunks have been counted."""
+
+    shape = property(lambda self: tuple(self.array.shape))
+    paths = property(lambda self: (str(self.root or self.location or store_of(self.array)),))
+
+    @cached_property
+    def _regular(self) -> bool:
+        grid = self.array.metadata.to_dict().get("chunk_grid")
+        return grid is None or grid["name"] == "regular"
+
+    @cached_property
+    def chunks(self) -> tuple[Any, ...]:
+        return tuple(self.array.chunks if self._regular else self.array.read_chunk_sizes)
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        dtype = np.dtype(self.array.dtype)
+        return np.dtype(object) if dtype.kind == "T" else dtype
+
+    @cached_property
+    def _decoders(self) -> list[Any] | None:
+        """In the order to apply them, or None if the chunks need zarr's own pipeline."""
+        meta = self.array.metadata
+        if self.location is None or self.dtype.kind not in "biuf" or not self.shape:
+            return None
+        if not self._regular:
+            return None
+        if meta.zarr_format == 2:
+            return None if meta.filters or meta.order != "C" else list(self.array.compressors)
+        codecs = [codec.to_dict() for codec in meta.codecs]
+        if codecs[0]["name"] == "bytes" and self.dtype.isnative:
+            little = codecs[0].get("configuration", {}).get("endian", "little") == "little"
+            codecs = codecs[1:] if little else codecs
+        if any(codec["name"] not in _DECODERS for codec in codecs):
+            return None
+        return [_DECODERS[codec["name"]]() for codec in reversed(codecs)]
+
+    def _stored(self, indexes: list[tuple[int, ...]]) -> Any:
+        assert self.location is not None
+        files = [self.location / self.array.metadata.encode_chunk_key(index) for index in indexes]
+        contents: Any = map(Location.read, files)
+        if self.location.fs is not None and len(files) > 1:
+            found = self.location.fs.cat_ranges(
+                [f.path for f in files], None, None, on_error="return"
+            )
+            contents = (
+                f.read() if isinstance(x, Exception) else x
+                for f, x in zip(files, found, strict=True)
+            )
+        for file, content in zip(files, contents, strict=True):
+            if content is None and self.ours:
+                raise FileError(f"The chunk {file} is gone. Restore the store from a copy.")
+            if content is None:
+                self._refuse_removed(file)
+                self._count_absent()
+            yield content
+
+    def _refuse_removed(self, file: Location) -> None:
+        """A chunk that was never written is legal. One that was removed left its folder newer."""
+        if file.fs is None:
+            folder = file.parent
+            while not folder.exists():
+                folder = folder.parent
+            if self.opened < os.stat(folder.path).st_mtime_ns <= time.time_ns():
+                raise changed(self.paths[0], "lost or gained chunks")
+
+    def _count_absent(self) -> None:
+        """Say, once in each process that meets them, how many chunks read as the fill value."""
+        self.counted.append(turn := object())
+        first, self.counted[1:] = self.counted[0] is turn, []
+        if not first or self.location is None or len(self.shape) < 2:
+            return
+        if self.location.on_web:  # It cannot be listed.
+            count = "Some" if self._decoders is not None else ""
+        else:
+            cuts: tuple[Cuts, ...] = (
+                self.array.shards or self.chunks if self._regular else self.array.write_chunk_sizes
+            )
+            total = len(Grid(self.shape, cuts)) if math.prod(self.shape) else 0
+            names = self.location.files()
+            absent = total - sum(name[-1].isdigit() for name in names)
+            count = f"{absent:,} of {total:,}" if names and absent > 0 else ""
+        if count:
+            message = "%s chunks of %s were never written, and read as its fill value, %s."
+            log.warning(message, count, self.location, self.array.fill_value or 0)
+
+    def _decoded(self, content: Any) -> Array:
+        if content is None:
+            return np.broadcast_to(np.array(self.array.fill_value or 0, self.dtype), self.chunks)
+        for number, decoder in enumerate(decoders := self._decoders or [], 1):
+            # numpy asks for huge pages, which cuts the cost of fresh memory.
+            into = number == len(decoders) and decoder.codec_id in ("zstd", "blosc", "pcodec")
+            content = decoder.decode(content, np.empty(self.chunks, self.dtype) if into else None)
+        return np.frombuffer(content, self.dtype).reshape(self.chunks)
+
+    def chunks_at(self, indexes: list[tuple[int, ...]]) -> Iterator[Array]:
+        return map(self._decoded, self._stored(indexes))
+
+    def read(self, region: Box) -> Array:
+        with reading(self.paths[0]):
+            if self._decoders is not None:
+                return paste(region, self.chunks, self.dtype, self.chunks_at)
+            for _ in self._stored(touched(region, self.chunks)) if self.ours else ():
+                pass
+            self._count_absent()
+            return np.asarray(self.array[region]).astype(self.dtype, copy=False)
+
+
+def touched(region: Box, cell: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """The indexes of the chunks that `region` reaches into."""
+    spans = (range(r.start // n, -(-r.stop // n)) for r, n in zip(region, cell, strict=True))
+    return list(itertools.product(*spans))
+
+
+def overlaps(region: Box, cell: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], Box, Box]]:
+    """Each chunk that `region` touches: its index, and the shared part in it and in the region."""
+    for index in touched(region, cell):
+        in_chunk, in_region = [], []
+        for i, n, span in zip(index, cell, region, strict=True):
+            start, stop = max(span.start, i * n), min(span.stop, (i + 1) * n)
+            in_chunk.append(slice(start - i * n, stop - i * n))
+            in_region.append(slice(start - span.start, stop - span.start))
+        yield index, tuple(in_chunk), tuple(in_region)
+
+
+def paste(
+    region: Box, cell: tuple[int, ...], dtype: Any, chunks_at: Callable[[Any], Iterator[Array]]
+) -> Array:
+    """A region of an array, from the chunks that `chunks_at` gives for their indexes."""
+    parts, values = list(overlaps(region, cell)), np.empty(extent(region), dtype)
+    chunks = chunks_at([index for index, _, _ in parts])
+    for (_, in_chunk, in_region), chunk in zip(parts, chunks, strict=True):
+        if len(parts) == 1:
+            return chunk[in_chunk]
+        values[in_region] = chunk[in_chunk]
+    return values
