@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from streampca.engine.folding import Journal, Summarise, fold_sums
@@ -9,10 +11,10 @@ from streampca.engine.matrix import Matrix
 from streampca.engine.planner import Plan
 from streampca.engine.problem import Problem, Solution, preparation, solution, wanted
 from streampca.engine.progress import log
-from streampca.engine.whitening import with_noise
+from streampca.engine.whitening import Noise, estimate_noise, with_noise
 from streampca.kernels.buffers import result_dtype
-from streampca.kernels.precision import TOLERANCE, feature_errors
-from streampca.kernels.spectrum import NEGLIGIBLE, leading
+from streampca.kernels.precision import covariance_suffices, feature_errors
+from streampca.kernels.spectrum import leading
 from streampca.kernels.sums import Sums, add_products
 
 SINGLE_FROM = 2**24
@@ -34,8 +36,12 @@ def _decompose(sums: Sums, problem: Problem) -> Solution:
 def from_sums(sums: Sums, problem: Problem) -> Solution:
     """Solve from moments alone."""
     if problem.scale == "noise":
-        return with_noise(lambda each: _decompose(sums, each), problem, sums)
+        return with_noise(partial(_decompose, sums), problem, noise_of(sums, problem))
     return _decompose(sums, problem)
+
+
+def noise_of(sums: Sums, problem: Problem) -> Noise:
+    return estimate_noise(partial(_decompose, sums), problem, sums)
 
 
 def summarise_step(matrix: Matrix, problem: Problem) -> Summarise:
@@ -59,9 +65,8 @@ def solve(
     found = from_sums(sums, problem)
     if sums.rounding is None:
         return found
-    basis = found.basis
-    error = np.dot(basis.vectors**2, feature_errors(sums) * basis.factor**2) / (sums.total - 1)
-    if (error <= TOLERANCE * basis.variance + NEGLIGIBLE / 3 * basis.variance[0]).all():
+    errors = feature_errors(sums) * found.basis.factor**2 / (sums.total - 1)
+    if covariance_suffices(found.spectrum, errors):
         return found
     log.info("float32 products were too coarse for the last components: reading again in float64")
     sums = fold_sums(matrix, plan, Summarise(problem.recipe()), journal, f"{name}-float64")

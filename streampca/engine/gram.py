@@ -18,6 +18,7 @@ from streampca.engine.wide import agree, from_samples
 from streampca.kernels import products
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, dense, result_dtype
+from streampca.kernels.precision import gram_suffices
 from streampca.kernels.spectrum import leading
 from streampca.kernels.summarise import summarise
 from streampca.kernels.sums import Sums
@@ -99,11 +100,11 @@ def solve(matrix: Matrix, plan: Plan, problem: Problem) -> Solution:
     trace = float(energy(z.sums, problem, z.basis.factor).sum())
     if not stands:
         gram, _ = _gram(z.matrix, plan, problem, z.basis, dtype)
-    left = None
-    if dtype == np.float64 or 1e-20 < trace < 1e20:
+    left, single = None, dtype == np.float32
+    if not single or 1e-20 < trace < 1e20:
+        longest = float(gram.diagonal().max()) / (z.sums.total - 1)
         left = leading(np.divide(gram, z.sums.total - 1, out=gram), asked, SPARE)
-    # float32 leaves errors of about 1e-7·trace/√n, which must be far below the last eigenvalue.
-    if left is None or (dtype == np.float32 and left.values[few - 1] < 1e-3 * trace / np.sqrt(n)):
+    if left is None or (single and not gram_suffices(left, few, longest, n)):
         log.info(
             "float32 products were too coarse for the last components: reading again in float64"
         )

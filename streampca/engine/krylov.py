@@ -12,9 +12,13 @@ from streampca.engine.problem import Problem, Solution, energy, solution, wanted
 from streampca.engine.wide import check_room, from_samples, survey, times, transposed_times
 from streampca.errors import BudgetError
 from streampca.kernels.buffers import Array
-from streampca.kernels.spectrum import NEGLIGIBLE, Spectrum, Wanted
+from streampca.kernels.spectrum import NEGLIGIBLE, Spectrum, Wanted, sum_of_squares
 
 MOST_ROUNDS = 200
+_PROBES = 16
+"""Random vectors that ride along in the first round, to measure the spectrum that is left."""
+_CHEAP_VALUES = 2**24
+"""For data up to this size, many more probes cost next to nothing."""
 
 
 def solve(matrix: Matrix, plan: Plan, problem: Problem) -> Solution:
@@ -33,8 +37,12 @@ def solve(matrix: Matrix, plan: Plan, problem: Problem) -> Solution:
         return transposed_times(z, full, both=True)[present] / divisor  # type: ignore[no-any-return]
 
     size = matrix.geometry.n if by_samples else int(present.sum())
-    values, vectors = _iterate(apply, size, asked, trace, plan)
-    spectrum = Spectrum(values * trace, np.ascontiguousarray(vectors.T), trace, np.nan)
+    cheap = matrix.geometry.n * matrix.geometry.m <= _CHEAP_VALUES
+    probes = _probes(size, 16 * _PROBES if cheap and size < 2**13 else _PROBES)
+    values, vectors, rest = _iterate(apply, probes, asked, trace, plan)
+    spectrum = Spectrum(
+        values * trace, np.ascontiguousarray(vectors.T), trace, rest * trace * trace
+    )
     if by_samples:
         spectrum = from_samples(z, spectrum, len(values))
     return solution(z.basis, z.sums, spectrum, asked)
@@ -50,10 +58,21 @@ def _orthonormal(block: Array, against: Array, rng: np.random.Generator) -> Arra
     return block
 
 
+def _probes(size: int, count: int) -> Array:
+    """Columns P for which ‖AP‖² estimates the sum of A's squared entries (Hutchinson 1989)."""
+    if size <= count:
+        return np.eye(size)
+    return np.random.default_rng(1).choice([-1.0, 1.0], (size, count)) / np.sqrt(count)
+
+
 def _iterate(
-    apply: Callable[[Array], Array], size: int, asked: Wanted, trace: float, plan: Plan
-) -> tuple[Array, Array]:
-    """Leading eigenpairs of the operator. Each round extends the space by the Ritz residuals."""
+    apply: Callable[[Array], Array], probes: Array, asked: Wanted, trace: float, plan: Plan
+) -> tuple[Array, Array, float]:
+    """Leading eigenpairs of the operator, and the sum of the other eigenvalues' squares.
+
+    Each round extends the space by the Ritz residuals.
+    """
+    size, probed = len(probes), None
     rng = np.random.default_rng(0)
     k = asked.rank if asked.count is None else asked.count if isinstance(asked.count, int) else 16
     room = max(plan.memory - LIBRARIES, plan.memory // 2) // 4 // (16 * size)
@@ -65,7 +84,11 @@ def _iterate(
         if width:
             fresh = rng.standard_normal((size, max(width - residuals.shape[1], 0)))
             block = _orthonormal(np.hstack([residuals[:, :width], fresh]), space, rng)
-            space, image = np.hstack([space, block]), np.hstack([image, apply(block)])
+            if probed is None:
+                product, probed = np.hsplit(apply(np.hstack([block, probes])), [width])
+            else:
+                product = apply(block)
+            space, image = np.hstack([space, block]), np.hstack([image, product])
         values, mixes = np.linalg.eigh(np.dot(space.T, image))
         values, mixes = np.maximum(values[::-1], 0), mixes[:, ::-1]
         top = mixes[:, : k + 2 * SPARE]
@@ -78,7 +101,13 @@ def _iterate(
         )
         count = asked.choose(values[:good] * trace, trace) if good else None
         if count is not None or exact:
-            return values[:count], np.dot(space, mixes[:, :count])
+            assert probed is not None
+            found = np.dot(space, mixes[:, :count])
+            # The rest is known exactly within the space, and from the probes outside it.
+            inside = np.dot(image, mixes[:, found.shape[1] :])
+            outside = probed - np.dot(image, np.dot(space.T, probes))
+            rests = (part - np.dot(found, np.dot(found.T, part)) for part in (inside, outside))
+            return values[:count], found, sum(map(sum_of_squares, rests))
         k = 2 * k if good >= k else k
         if space.shape[1] + width > max(room, 4 * width):
             kept = mixes[:, : max(room // 2, 2 * width)]

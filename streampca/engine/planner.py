@@ -104,6 +104,8 @@ class Plan:
     segment: int = 1
     """Blocks that one task reads and folds."""
     repeats: str = ""
+    for_noise: Plan | None = field(default=None, repr=False)
+    """With a wide solver: how to gather the covariance, should the noise need it and it fit."""
 
     def __str__(self) -> str:
         rows, columns = self.block_shape

@@ -11,13 +11,20 @@ from typing import Any
 import numpy as np
 
 from streampca.engine import covariance, gram, krylov
-from streampca.engine.folding import Journal, sweep
+from streampca.engine.folding import Journal, Summarise, fold_sums, sweep
 from streampca.engine.matrix import Matrix, Tile
 from streampca.engine.planner import Plan
-from streampca.engine.problem import Problem, Solution
+from streampca.engine.problem import Problem, Solution, variance
 from streampca.engine.progress import log
 from streampca.engine.projection import Projection, scores_of
-from streampca.engine.whitening import with_noise
+from streampca.engine.whitening import (
+    Noise,
+    Solve,
+    estimate_noise,
+    needs_moments,
+    probe_of,
+    with_noise,
+)
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, dense
 from streampca.kernels.scoring import trust
@@ -35,7 +42,9 @@ def solve(matrix: Matrix, plan: Plan, problem: Problem, journal: Journal | None 
         if plan.solver == "covariance":
             return covariance.solve(matrix, plan, problem, journal, f"moments-{next(passes)}")
         route = partial(gram.solve if plan.solver == "gram" else krylov.solve, matrix, plan)
-        return with_noise(route, problem, None) if problem.scale == "noise" else route(problem)
+        if problem.scale != "noise":
+            return route(problem)
+        return with_noise(route, problem, _noise_for(route, matrix, plan, problem))
 
     if problem.missing != "fill":
         return once(matrix, problem)
@@ -57,6 +66,17 @@ def solve(matrix: Matrix, plan: Plan, problem: Problem, journal: Journal | None 
                 return found
     log.warning("The estimates of the gaps still changed after %d rounds.", MOST_FILLS)
     return found
+
+
+def _noise_for(route: Solve, matrix: Matrix, plan: Plan, problem: Problem) -> Noise:
+    """For a wide solver, the same estimate as the covariance solver makes."""
+    (n, m), moments = (matrix.geometry.n, matrix.geometry.m), plan.for_noise
+    if moments is None or not needs_moments(n, m, m):
+        first = route(probe_of(problem))  # Scaled by the ceiling, which each panel knows by itself.
+        if moments is None or not needs_moments(n, m, np.count_nonzero(variance(first.sums))):
+            return estimate_noise(route, problem, first.sums, first)
+    sums = fold_sums(matrix.tiled(moments.tiling), moments, Summarise(problem.recipe()))
+    return covariance.noise_of(sums, problem)
 
 
 def _observed(groups: int, tiles: Iterable[Tile]) -> tuple[Array, Array | None]:

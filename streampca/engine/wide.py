@@ -17,7 +17,7 @@ from streampca.engine.problem import Problem, preparation
 from streampca.kernels import products
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array
-from streampca.kernels.spectrum import Spectrum
+from streampca.kernels.spectrum import Spectrum, sum_of_squares
 from streampca.kernels.sums import BadValue, Sums, merge, side_by_side
 
 
@@ -148,4 +148,5 @@ def from_samples(z: Surveyed, left: Spectrum, k: int) -> Spectrum:
         product.T, full_matrices=False, overwrite_a=True, check_finite=False
     )
     values = singular[:k] ** 2 / (z.sums.total - 1)
-    return replace(left, values=values, vectors=np.ascontiguousarray(vectors[:k]))
+    rest = left.rest_squares + sum_of_squares(left.values[k:])
+    return Spectrum(values, np.ascontiguousarray(vectors[:k]), left.trace, rest)

@@ -7,44 +7,85 @@ from typing import Any
 import numpy as np
 
 from streampca.kernels.buffers import Array, is_sparse
+from streampca.kernels.spectrum import NEGLIGIBLE, Spectrum
 from streampca.kernels.sums import Sums
 
 TOLERANCE = 1e-5 / 3
 """The relative error that rounding may be estimated to cause: a third of what is promised."""
 CHANCE = 2.5e-7
 """The relative error of one product: four times what is usual."""
+_REST_TOLERANCE = 0.01
+"""The same for the variance that the components leave, which sets the limit of Q."""
+_GRAM_ROUNDING = 5e-7
+"""The norm of a float32 Gram matrix's error, over √(its trace × its largest diagonal entry)."""
 
 
-def probed(m: int) -> slice:
-    """The features on which each block's first float32 product is checked against float64."""
-    return slice(None, None, max(m // 16, 1))
+def is_coarse(spread: Array) -> bool:
+    """Whether some feature takes only a few values among these rows, given as deviations.
+
+    The same few products are then added again and again, and each rounds the same way every time.
+    """
+    size = np.abs(spread).max(axis=0)
+    steps = np.sort(np.rint(spread / np.where(size > 0, size, 1) * 2**10), axis=0)
+    distinct = 1 + np.count_nonzero(np.diff(steps, axis=0), axis=0)
+    return bool(((distinct > 1) & (distinct <= len(spread) // 4)).any())
 
 
-def _errors(sums: Sums) -> Array:
-    """The measured errors of the scatter, relative to its diagonal."""
-    size = np.sqrt(np.maximum(sums.diagonal[probed(len(sums.seen))], 0))
-    if sums.rounding is None or not (kept := size > 0).any():
-        return np.full((1, 1), 0 if sums.rounding is None else 2.0**-23)
-    return sums.rounding[np.ix_(kept, kept)] / size[kept] / size[kept, None]
+def _relative_errors(sums: Sums) -> Array:
+    """The measured errors of the features that vary, relative to their scatter."""
+    varying = sums.diagonal > 0
+    if sums.rounding is None or not varying.any():
+        return np.zeros(1)
+    return sums.rounding[varying] / sums.diagonal[varying]
 
 
 def feature_errors(sums: Sums) -> Array:
     """How far float32 may have moved each feature's scatter.
 
     Measured errors were added with their signs, so bias stays and chance errors cancel. They do
-    not cancel where a few products outweigh the rest, which the second term is for.
+    not cancel where a few products outweigh the rest, which the last term is for.
     """
-    assert sums.peaks is not None
-    error = _errors(sums)
-    measured = abs(error.diagonal().mean()) + np.sqrt(np.mean(error**2))
-    return measured * np.maximum(sums.diagonal, 0) + CHANCE * np.sqrt(sums.peaks)
+    assert sums.peaks is not None and sums.rounding is not None
+    usual = np.sqrt(np.mean(_relative_errors(sums) ** 2)) * np.maximum(sums.diagonal, 0)
+    return np.maximum(np.abs(sums.rounding), usual) + CHANCE * np.sqrt(sums.peaks)
 
 
 def lasting_rounding(sums: Sums, blocks: int) -> float:
     """What one block's errors would come to over `blocks`. Data on a coarse grid rounds one way."""
-    error = _errors(sums)
-    lean, chance = abs(error.diagonal().mean()), error.diagonal().std() / np.sqrt(len(error))
+    error = _relative_errors(sums)
+    lean, chance = abs(error.mean()), error.std() / np.sqrt(len(error))
     return float(max(lean - 2 * chance, 0) + np.sqrt(np.mean(error**2) / blocks))
+
+
+def covariance_suffices(spectrum: Spectrum, errors: Array) -> bool:
+    """Whether the eigenvalues are exact, given each feature's error in the covariance.
+
+    An eigenvalue by itself moves by the error along its vector. In a cluster it moves by up to the
+    norm of all the errors, which is 2√m times as much; in between, by the norm's square over the
+    distance to its neighbour.
+    """
+    values, squares = spectrum.values, spectrum.vectors**2
+    direct = np.dot(squares, errors)
+    # Entries off the diagonal err by at most a third of what `errors` allows those on it.
+    norm = 2 / 3 * np.sqrt(direct * errors.sum())
+    steps = -np.diff(np.r_[np.inf, values, spectrum.following])
+    gaps = np.maximum(np.minimum(steps[:-1], steps[1:]), 1e-300)
+    error = direct + norm * np.minimum(1, norm / gaps)
+    exact = (error <= TOLERANCE * values + NEGLIGIBLE / 3 * values[0]).all()
+    rest, rest_error = spectrum.trace - values.sum(), np.dot(1 - squares.sum(axis=0), errors)
+    return bool(exact and rest_error <= _REST_TOLERANCE * rest + 1e-10 * spectrum.trace)
+
+
+def gram_suffices(left: Spectrum, k: int, longest: float, n: int) -> bool:
+    """Whether the vectors of a float32 Gram matrix hold k exact components.
+
+    A second pass in float64 finds the best components within them. Those err by the square of
+    the matrix's error over their distance from the first eigenvalue that was left out.
+    """
+    norm, last = _GRAM_ROUNDING * np.sqrt(longest * left.trace), left.values[k - 1]
+    error = norm * min(1, norm / max(last - left.following, 1e-300))
+    rest = left.trace - left.values[:k].sum()
+    return bool(error <= TOLERANCE * last and norm * np.sqrt(n) <= 2 * _REST_TOLERANCE * rest)
 
 
 def allowed_rounding(values: Any, wanted: int | float, standardised: bool) -> float:

@@ -26,8 +26,10 @@ class Spectrum:
     vectors: Array
     """(k, m)"""
     trace: float
-    squares: float
-    """The sum of all squared eigenvalues, or NaN if the solver cannot tell."""
+    rest_squares: float
+    """The sum of the squares of the other eigenvalues."""
+    following: float = 0.0
+    """The largest of those, where a dense matrix was decomposed."""
 
 
 @dataclass(frozen=True)
@@ -102,24 +104,38 @@ def leading(matrix: Array, wanted: Wanted, spare: int = 0) -> Spectrum:
     size, trace = len(matrix), float(matrix.trace())
     if not np.isfinite(trace):
         raise DataError("The weighted values are too large for float64. Use larger units.")
-    unit = matrix.ravel("K")
-    with np.errstate(over="ignore"):
-        squares = float(np.dot(unit, unit))
     count = wanted.count if isinstance(wanted.count, int) else None
     if size > 512 and wanted.count is not None and count is None:
         count = wanted.choose(np.linalg.eigvalsh(matrix)[::-1], trace)
     if size > 96 and count is not None and 0 < count + spare <= size // 4:
-        first = size - count - spare
-        values, vectors = scipy.linalg.eigh(
-            matrix.T, subset_by_index=(first, size - 1), overwrite_a=True, check_finite=False
-        )
-    else:
-        values, vectors = np.linalg.eigh(matrix)
+        return _first(matrix, count + spare, trace)
+    values, vectors = np.linalg.eigh(matrix)
     values, vectors = np.maximum(values[::-1], 0), vectors.T[::-1]
     if count is None:
         count = wanted.choose(values, trace)
     keep = size if count is None else count + spare
-    return Spectrum(values[:keep], np.ascontiguousarray(vectors[:keep]), trace, squares)
+    rest, vectors = values[keep:], np.ascontiguousarray(vectors[:keep])
+    return Spectrum(values[:keep], vectors, trace, sum_of_squares(rest), rest.max(initial=0))
+
+
+def sum_of_squares(values: Array) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.dot(values.ravel("K"), values.ravel("K")))
+
+
+def _first(matrix: Array, keep: int, trace: float) -> Spectrum:
+    """A few eigenpairs, without finding the others."""
+    size, squares, diagonal = len(matrix), sum_of_squares(matrix), matrix.diagonal().copy()
+    values, vectors = scipy.linalg.eigh(
+        matrix.T, subset_by_index=(size - keep - 1, size - 1), overwrite_a=True, check_finite=False
+    )
+    values, vectors = np.maximum(values[::-1], 0), np.ascontiguousarray(vectors.T[:0:-1])
+    rest = squares - sum_of_squares(values[:keep])
+    if rest < 1e-11 * squares and values[keep] > NEGLIGIBLE * values[0]:
+        # The difference has lost its digits. LAPACK left the lower triangle as it was.
+        np.fill_diagonal(matrix, diagonal)
+        rest = sum_of_squares(np.linalg.eigvalsh(matrix, "L")[: size - keep])
+    return Spectrum(values[:keep], vectors, trace, max(rest, 0), values[keep])
 
 
 def oriented(vectors: Array) -> Array:

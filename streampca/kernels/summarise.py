@@ -11,7 +11,7 @@ import scipy.sparse
 
 from streampca.errors import DataError
 from streampca.kernels.buffers import Array, cached_rows, dense, is_sparse, runs, shifted, zeroed
-from streampca.kernels.precision import probed
+from streampca.kernels.precision import is_coarse
 from streampca.kernels.sums import BadValue, Sums, add_products, empty, merge
 from streampca.options import Missing
 
@@ -115,6 +115,8 @@ def _plain(values: Any, recipe: Recipe, single: bool) -> Sums | None:
         shift = np.zeros(m)
     if single and np.abs(spread).max() < 512 and (np.rint(pilot) == pilot).all():
         shift = np.rint(shift)  # Products of small whole numbers add up exactly.
+    elif single and is_coarse(spread):
+        return None
     shift = shift.astype(np.float32 if single else np.float64)
 
     step = cached_rows(m) if recipe.diagonal else product_rows(m)
@@ -134,8 +136,8 @@ def _plain(values: Any, recipe: Recipe, single: bool) -> Sums | None:
                 return None  # A spike swamps the samples beside it, which float64 would keep.
             peaks += product.diagonal().astype(np.float64) ** 2
         if single and rows.start == 0:
-            probe = buffer[:, probed(m)].astype(np.float64)
-            rounding = (product[probed(m), probed(m)] - np.dot(probe.T, probe)) * n / len(probe)
+            exact = np.einsum("ij,ij->j", buffer, buffer, dtype=np.float64)
+            rounding = (product.diagonal() - exact) * n / len(buffer)
     add_products(scatter, totals[None] / n, np.array([-n]))
     return replace(_sums(n, n, shift, totals / n, scatter), rounding=rounding, peaks=peaks)
 

@@ -41,7 +41,7 @@ class Sums:
     first: int = 0
     """The position of one counted sample, to say where a gap is."""
     rounding: Array | None = None
-    """Where products were in float32: the measured error of the scatter among `probed` features."""
+    """(m,) where products were in float32: the measured error of each feature's scatter."""
     peaks: Array | None = None
     """(m,) with `rounding`: the summed squares of those products' diagonals."""
     jumps: Array | None = None

@@ -128,7 +128,9 @@ def outliers(model: Model, given: Any, confidence: float) -> Any:
     t2, q, dropped = (distances[..., column] for column in range(3))
     t2_limit = limits.t2_limit(int(np.count_nonzero(basis.whitening)), model.n_samples, confidence)
     rank = int(min(model.n_samples - 1, basis.present.sum()))
-    q_limit = limits.q_limit(basis.variance, model.total_variance, model.squares, rank, confidence)
+    q_limit = limits.q_limit(
+        basis.variance, model.total_variance, model.rest_squares, rank, confidence
+    )
     # A sample that cannot be checked is not thereby normal.
     alarm = (t2 > t2_limit) | (q > q_limit) | (dropped > 0)
     columns = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit, "alarm": alarm}

@@ -69,7 +69,7 @@ def model_of(
         grouping,
         n_samples=int(sums.total) if sums.total.is_integer() else sums.total,
         total_variance=found.spectrum.trace,
-        squares=found.spectrum.squares,
+        rest_squares=found.spectrum.rest_squares,
         noise_edge=found.wanted.edge(basis.level, len(basis.variance)),
         missing=options.missing,
         dropped_samples=sums.dropped,

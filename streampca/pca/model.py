@@ -14,7 +14,7 @@ from streampca.engine.projection import Projection
 from streampca.errors import OptionError
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, result_dtype
-from streampca.kernels.spectrum import Wanted
+from streampca.kernels.spectrum import Wanted, sum_of_squares
 from streampca.kernels.sums import BadValue
 from streampca.layout.space import Space
 from streampca.options import (
@@ -55,7 +55,8 @@ class Model:
     """How many samples were fitted, or their total weight."""
     total_variance: float
     """After scaling and weighting."""
-    squares: float
+    rest_squares: float
+    """The sum of the squared eigenvalues that were not kept, which the limit of Q needs."""
     noise_edge: float
     """The largest eigenvalue that noise alone would give."""
     missing: Missing = "raise"
@@ -153,7 +154,9 @@ class Model:
         rest = max(int(self.basis.present.sum()) - count, 1)
         level = self.basis.level + float((variance[count:] - self.basis.level).sum()) / rest
         level = level if self.noise_deviation is None else self.basis.level
-        return replace(self, basis=replace(self.basis.truncate(count), level=level))
+        basis = replace(self.basis.truncate(count), level=level)
+        squares = self.rest_squares + sum_of_squares(variance[count:])
+        return replace(self, basis=basis, rest_squares=squares)
 
     def transform(self, data: Any, whiten: bool = False) -> Any:
         """Scores, shaped (samples…, component). With `whiten`, each has unit variance."""
@@ -255,6 +258,9 @@ class Model:
     @classmethod
     def restored(cls, saved: Saved) -> Model:
         a, figures = saved.arrays, saved.figures
+        if "squares" in figures:  # Format 1 counted the kept eigenvalues in.
+            kept = sum_of_squares(a["explained_variance"])
+            figures = {**figures, "rest_squares": figures["squares"] - kept}
         named = {**a, "vectors": a["components"], "variance": a["explained_variance"], **figures}
         basis = Basis(**{each.name: named[each.name] for each in fields(Basis)})
         rest = {name: figures[name] for name in _FIGURES}
@@ -285,6 +291,6 @@ class Model:
 
 
 _FIGURES = (
-    *("n_samples", "total_variance", "squares", "noise_edge"),
+    *("n_samples", "total_variance", "rest_squares", "noise_edge"),
     *("missing", "dropped_samples", "dropped_features"),
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,8 @@ from streampca.engine.matrix import Matrix, Variable
 from streampca.engine.problem import Problem
 from streampca.engine.source import is_dask
 from streampca.engine.views import Flattened, Joined
-from streampca.errors import DataError, OptionError
+from streampca.engine.whitening import needs_moments
+from streampca.errors import BudgetError, DataError, OptionError
 from streampca.kernels.buffers import Array
 from streampca.kernels.sums import BadValue
 from streampca.layout.alignment import Arranged, align
@@ -77,7 +78,15 @@ class Setup:
         p = self.problem
         found = planner.plan(self.matrix.geometry, p.count, solver, p.groups, room)
         if p.scale == "noise" and found.solver != "covariance":
-            found = replace(found, passes=3 * found.passes)
+            g, moments = self.matrix.geometry, None
+            with suppress(BudgetError):
+                moments = planner.plan(g, p.count, "covariance", p.groups, room)
+            found = replace(found, for_noise=moments)
+            if moments and needs_moments(g.n, g.m, g.m):
+                peak = max(found.peak_memory, moments.peak_memory)
+                found = replace(found, passes=moments.passes + found.passes, peak_memory=peak)
+            else:
+                found = replace(found, passes=3 * found.passes)
         if p.missing == "fill":
             found = replace(
                 found, repeats=f"{found.repeats}; with gaps to fill, 5 to 50 times as many"
