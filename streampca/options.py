@@ -205,6 +205,13 @@ def for_denoising(given: Mapping[str, Any]) -> dict[str, Any]:
     return {**({"n_components": "auto", "scale": "noise"} if automatic else {}), **given}
 
 
+class WriteOptions(Options):
+    """The options of `write`."""
+
+    memory: Size = None
+    """The most memory that one process may use."""
+
+
 class TransformOptions(Options):
     """The options of `Model.transform`."""
 

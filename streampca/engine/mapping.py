@@ -85,12 +85,21 @@ def _at_once(matrix: Matrix, operation: Operation, fill: Callable[[int, Any], No
     each(one, blocks, lambda _: None, operation.name, size, budget(None, local=True).threads)
 
 
+def allowed_memory(graph: Any) -> int | None:
+    """The least `memory` among the operations in a dask graph, if any had one."""
+    layers = getattr(graph, "layers", {})
+    nodes = (layers[name].get(("memory", name)) for name in layers if name.startswith("tiles-"))
+    return min((node.value for node in nodes if node is not None), default=None)
+
+
 class _Layer:
     """The tasks of one operation, with each panel's step in the graph once."""
 
     def __init__(self, matrix: Matrix, operation: Operation) -> None:
         self.matrix, self.operation, self.token = matrix, operation, fresh_identity()
         shared: dict[Any, Any] = {(f"labels-{self.token}", 0): operation.describe}
+        if matrix.memory:
+            shared["memory", f"tiles-{self.token}"] = matrix.memory
         for panel in range(len(matrix.panels)):
             shared[f"step-{self.token}", panel] = operation.step_for(matrix.columns(panel))
         self.tasks: dict[Any, Any] = {key: DataNode(key, value) for key, value in shared.items()}

@@ -151,6 +151,8 @@ class Matrix:
     tiling: Tiling | None = None
     repair: Callable[[Any], Callable[[Tile], Tile]] | None = None
     """Given a panel's columns, a function that fills the gaps of its tiles."""
+    memory: int | None = None
+    """What the user allowed. Lazy results carry it to whatever computes them."""
 
     @cached_property
     def geometry(self) -> Geometry:

@@ -13,8 +13,12 @@ from streampca.options import Count, Solver
 DEFAULT_MEMORY = 10**9
 LIBRARIES = 300 * 10**6
 """What the interpreter and its libraries hold before any data is read."""
+SCRATCH = 32 * 10**6
+"""What a thread holds besides its blocks: kernels' buffers, BLAS's, and what it has just freed."""
 LAPACK_LIMIT = 32_766
 """The largest matrix whose workspace 32-bit LAPACK can address."""
+_FILLING_BYTES = 20
+"""For each value of a block whose gaps are filled: its estimate, the result, and the masks."""
 MOST_TASKS = 100_000
 SPARE = 10
 """Extra vectors that the wide solvers carry, to sharpen the last wanted one."""
@@ -43,7 +47,7 @@ class Budget:
         return max(self.working, self.ceiling - LIBRARIES)
 
     def threads_for(self, task: int, fixed: int = 0) -> int:
-        fitting = (self.working - fixed) // max(task, 1)
+        fitting = (self.memory - LIBRARIES - fixed) // (task + SCRATCH)
         return self.threads if self.shared else max(min(self.threads, fitting), 1)
 
 
@@ -236,7 +240,7 @@ def _routes(g: Geometry, k: int, groups: int, budget: Budget) -> list[_Route]:
     # The Gram pass is over before there are components, so its panels can have their memory.
     threads = budget.threads if budget.shared else min(budget.threads, 2)
     held, beside = 16 * n * n + means, 16 * n * n + 2 * chunk
-    panels = _gram_tiling(g, max((budget.working - held) // threads - beside, 2**20))
+    panels = _gram_tiling(g, max((budget.working - held) // threads - beside - SCRATCH, 2**20))
     copies = 0 if g.in_memory else 2 if g.in_blocks or g.density < 1 else 1
     second = native
     if not native.panels and panels.reads == 1 and not g.in_blocks and g.density == 1:
@@ -270,8 +274,15 @@ def _routes(g: Geometry, k: int, groups: int, budget: Budget) -> list[_Route]:
     return [covariance, gram, krylov]
 
 
-def plan(geometry: Geometry, count: Count, solver: Solver, groups: int, budget: Budget) -> Plan:
-    """The cheapest exact route that fits."""
+def plan(
+    geometry: Geometry,
+    count: Count,
+    solver: Solver,
+    groups: int,
+    budget: Budget,
+    filling: bool = False,
+) -> Plan:
+    """The cheapest exact route that fits. `filling` gaps takes float64 copies of each block."""
     n, m = geometry.n, geometry.m
     k = min(n, m) if count is None else min(count, n, m) if isinstance(count, int) else 16
     routes = _routes(geometry, k, groups, budget)
@@ -293,8 +304,15 @@ def plan(geometry: Geometry, count: Count, solver: Solver, groups: int, budget: 
         raise too_large(k, min(r.need(k) for r in routes) + LIBRARIES, budget.ceiling, fitting)
 
     task, fixed = route.task + route.sums, route.fixed + k * route.per_component - route.sums
-    threads = budget.threads_for(task, fixed)
-    gram_threads, (gram_task, gram_fixed) = budget.threads_for(*route.gram_pass), route.gram_pass
+    gram_task, gram_fixed = route.gram_pass
+    if filling:
+        task += int(route.tiling.block_bytes * _FILLING_BYTES / geometry.itemsize)
+        if route.gram_tiling:
+            gram_task += int(route.gram_tiling.block_bytes * _FILLING_BYTES / geometry.itemsize)
+    threads, gram_threads = (
+        budget.threads_for(task, fixed),
+        budget.threads_for(gram_task, gram_fixed),
+    )
     peak = LIBRARIES + max(fixed + threads * task, gram_fixed + gram_threads * gram_task)
     shown = route.gram_tiling or route.tiling
     columns = max(grid.size for grid in shown.panels) if shown.panels else m

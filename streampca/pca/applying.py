@@ -63,7 +63,8 @@ class Bound:
 
 def tiled(matrix: Matrix, memory: int | None, eager: bool) -> Matrix:
     room = budget(memory, local=eager)
-    return matrix.tiled(tile(matrix.geometry, room, whole=eager or not matrix.known))
+    tiling = tile(matrix.geometry, room, whole=eager or not matrix.known)
+    return replace(matrix, tiling=tiling, memory=memory)
 
 
 def bind(model: Model, given: Any, squared: bool = False) -> Bound:

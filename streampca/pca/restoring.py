@@ -94,7 +94,7 @@ def inverse_transform(model: Model, given: Any, whiten: bool) -> Any:
     if data.eager and is_dask(values):
         values = values.compute()
     blanks = tuple(_blank(part, space.sample_dims, values) for part in space.parts)
-    matrix = Matrix(blanks).adding(scores=values, groups=groups)
+    matrix = Matrix(blanks, memory=model.memory).adding(scores=values, groups=groups)
     geometry = matrix.geometry
     if is_dask(values) and matrix.known:  # Follow the scores' blocks, split if results are large.
         rows = Grid(geometry.samples.shape, values.chunks[:-1]).shrunk(max(2**23 // space.size, 1))

@@ -75,19 +75,19 @@ class Setup:
     def plan(self, solver: Any = None) -> planner.Plan:
         room = budget(self.options.memory, local=self.matrix.in_memory)
         solver = solver or (self.options.solver if self.matrix.known else "covariance")
-        p = self.problem
-        found = planner.plan(self.matrix.geometry, p.count, solver, p.groups, room)
+        p, filling = self.problem, self.problem.missing == "fill"
+        found = planner.plan(self.matrix.geometry, p.count, solver, p.groups, room, filling)
         if p.scale == "noise" and found.solver != "covariance":
             g, moments = self.matrix.geometry, None
             with suppress(BudgetError):
-                moments = planner.plan(g, p.count, "covariance", p.groups, room)
+                moments = planner.plan(g, p.count, "covariance", p.groups, room, filling)
             found = replace(found, for_noise=moments)
             if moments and needs_moments(g.n, g.m, g.m):
                 peak = max(found.peak_memory, moments.peak_memory)
                 found = replace(found, passes=moments.passes + found.passes, peak_memory=peak)
             else:
                 found = replace(found, passes=3 * found.passes)
-        if p.missing == "fill":
+        if filling:
             found = replace(
                 found, repeats=f"{found.repeats}; with gaps to fill, 5 to 50 times as many"
             )

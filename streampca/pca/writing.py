@@ -7,6 +7,9 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from streampca.engine.execution import budget, keeping
+from streampca.engine.mapping import allowed_memory
+from streampca.options import WriteOptions, parse
 from streampca.readers.containers import wrap
 from streampca.readers.frames import sample_labels
 from streampca.readers.tables import rises
@@ -42,6 +45,7 @@ def write(
     *,
     dtype: Any = None,
     overwrite: bool = False,
+    memory: int | str | None = None,
     storage_options: Any = None,
 ) -> None:
     """Compute `data` into `target`, block by block.
@@ -56,11 +60,15 @@ def write(
         The type to store. For an integer type, values are rounded and clipped to its range.
     overwrite
         Replace an existing file, or a folder that streampca wrote. An input is never replaced.
+    memory
+        Per process, such as "2GB". By default that of the model which made `data`, or 1 GB.
     """
     location = Location.of(target, storage_options)
     writer, dataset, stored = writer_for(location), dataset_of(data), number_type(dtype)
     inputs = inputs_of(dataset)
     made = record(inputs, {} if stored is None else {"dtype": str(stored)})
-    produce_one(
-        location, overwrite, made, inputs, lambda place: writer(streamable(dataset, stored), place)
-    )
+    allowed = parse(WriteOptions, {"memory": memory}).memory
+    with keeping(budget(allowed or allowed_memory(dataset.__dask_graph__()), local=True)):
+        produce_one(
+            location, overwrite, made, inputs, lambda at: writer(streamable(dataset, stored), at)
+        )

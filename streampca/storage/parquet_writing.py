@@ -100,9 +100,10 @@ def parquet_output(dataset: xr.Dataset, location: Location) -> Output:
     # Blocks must be runs of consecutive rows: whole along all dimensions but the first.
     per_index = math.prod(list(sizes.values())[1:]) * width * first.dtype.itemsize
     lead = next(iter(sizes))
-    cuts = Grid((sizes[lead],), (first.variable.chunksizes[lead],)).grown(
-        4 * BLOCK_BYTES // per_index
-    )
+    # A small result is one file. Parts are smaller, so that several can be made at a time.
+    single = sizes[lead] * per_index <= (most := min(4 * BLOCK_BYTES, budget(None).working // 10))
+    cuts = Grid((sizes[lead],), (first.variable.chunksizes[lead],))
+    cuts = cuts.grown((most if single else most // 2) // per_index)
     if (need := 5 * cuts.size * per_index) > (allowed := budget(None).ceiling) and len(sizes) > 1:
         raise BudgetError(
             f"Putting these blocks into the order of rows needs about {spelled(need)}, and "
@@ -143,4 +144,4 @@ def parquet_output(dataset: xr.Dataset, location: Location) -> Output:
                 json.dumps({**made, "kind": "data", "parts": len(cuts)}).encode()
             )
 
-    return Output(lambda: None, [Sink(arrays, parts.store, weight=4)], finish)
+    return Output(lambda: None, [Sink(arrays, parts.store, weight=5)], finish)

@@ -34,8 +34,8 @@ class Sink:
     arrays: Sequence[Any]
     store: Callable[..., Figures | None]
     """Gets the block's number, its box and the blocks. It may run twice."""
-    weight: float = 3
-    """The memory that storing takes, in blocks."""
+    weight: float = 2
+    """The memory that storing takes besides the blocks themselves, in blocks."""
 
 
 @dataclass(frozen=True)
@@ -82,15 +82,13 @@ def _work(
 
     readers = {id(r): r for array in arrays for r in readers_in(array.__dask_graph__())}.values()
     read = max((r.grid.size * r.dtype.itemsize for r in readers), default=0)
-    stored = max(
-        sink.weight * math.prod(x.chunksize) * x.dtype.itemsize
-        for sink in sinks
-        for x in sink.arrays
-    )
+    # One task may make a block for every sink, and then stores them one after another.
+    blocks = [sum(math.prod(x.chunksize) * x.dtype.itemsize for x in s.arrays) for s in sinks]
+    stored = sum(blocks) + max(sink.weight * each for sink, each in zip(sinks, blocks, strict=True))
     size = max(
         [x.nbytes for x in arrays] + [math.prod(r.shape) * r.dtype.itemsize for r in readers]
     )
-    threads = budget(memory, local=True).threads_for(int(2 * read + stored))
+    threads = budget(memory, local=True).threads_for(int(3 * read + stored))
     paths += tuple(path for reader in readers for path in reader.source.paths)
     work = Work(tasks, [group[0] for group in groups], "writing", size, threads, paths)
     return work, [[key[1] for key in group] for group in groups]
