@@ -127,10 +127,27 @@ def own_cluster(tmp_path):
     cluster.close()
 
 
+def installed(program):
+    """Its path. CI has them all; elsewhere a test that lacks one is skipped."""
+    if (path := shutil.which(program)) is None and not os.environ.get("CI"):
+        pytest.skip(f"{program} is not installed")
+    return path
+
+
+@pytest.fixture
+def program():
+    """Runs a program of this machine's, and gives what it printed."""
+
+    def run(name, *arguments):
+        line = [installed(name), *map(str, arguments)]
+        return subprocess.run(line, capture_output=True, text=True, check=True).stdout
+
+    return run
+
+
 @pytest.fixture
 def browser():
-    if (path := shutil.which("chromium")) is None and not os.environ.get("CI"):
-        pytest.skip("chromium is not installed")
+    path = installed("chromium")
     off = ("gpu", "quic", "background-networking", "component-update", "sync")
     flags = ["--headless", "--no-first-run", *(f"--disable-{each}" for each in off)]
     return [path, *flags, *(["--no-sandbox"] if os.geteuid() == 0 else [])]

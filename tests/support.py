@@ -7,7 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 import xarray as xr
+
+import streampca as spca
 
 ROOT = Path(__file__).parents[1]
 B = np.array([[8.0, 6], [-8, -6], [-3, 4], [3, -4]])
@@ -122,9 +125,22 @@ def sensors(rows=200):
 
 def example_files():
     """The inputs that the example jobs and the docs name, in the current folder."""
-    import streampca as spca
-
     spca.write(cube(), "scene.zarr")
     for year, part in field().groupby("time.year"):
         part.to_netcdf(f"sst-{year}.nc")
     sensors().to_csv("sensors.csv", index=False)
+
+
+def refused(match):
+    return pytest.raises(spca.StreamPCAError, match=match)
+
+
+def same(actual, expected, rtol=1e-6):
+    """Equal values and equal gaps. `expected` may be masked."""
+    expected = np.ma.filled(np.ma.asarray(expected).astype(float), np.nan)
+    assert np.shape(actual) == expected.shape
+    np.testing.assert_allclose(np.asarray(actual, float), expected, rtol=rtol, atol=rtol)
+
+
+def cut_short(path, count=200):
+    Path(path).write_bytes(Path(path).read_bytes()[:-count])

@@ -74,6 +74,12 @@ def _shapes(matrix: Matrix, panel: int) -> list[tuple[int, ...]]:
     return [extent(matrix.feature_grids[v].box(box)) for v, box in matrix.panels[panel]]
 
 
+def local_threads(matrix: Matrix) -> int:
+    """How many of its tiles, each with a result as large, this process may work on at a time."""
+    assert matrix.tiling is not None
+    return budget(matrix.memory, local=True).threads_for(2 * matrix.tiling.block_bytes)
+
+
 def _at_once(matrix: Matrix, operation: Operation, fill: Callable[[int, Any], None]) -> None:
     step = operation.step_for(matrix.columns(0))
 
@@ -82,7 +88,7 @@ def _at_once(matrix: Matrix, operation: Operation, fill: Callable[[int, Any], No
 
     size = matrix.geometry.n * matrix.geometry.m * matrix.geometry.itemsize
     blocks = list(range(len(matrix.rows)))
-    each(one, blocks, lambda _: None, operation.name, size, budget(None, local=True).threads)
+    each(one, blocks, lambda _: None, operation.name, size, local_threads(matrix))
 
 
 def allowed_memory(graph: Any) -> int | None:

@@ -47,7 +47,9 @@ class Budget:
         return max(self.working, self.ceiling - LIBRARIES)
 
     def threads_for(self, task: int, fixed: int = 0) -> int:
-        fitting = (self.memory - LIBRARIES - fixed) // (task + SCRATCH)
+        # The estimate for a large task already has its buffers in it.
+        each = max(task, task * 3 // 4 + SCRATCH)
+        fitting = (self.memory - LIBRARIES - fixed) // each
         return self.threads if self.shared else max(min(self.threads, fitting), 1)
 
 
@@ -240,7 +242,7 @@ def _routes(g: Geometry, k: int, groups: int, budget: Budget) -> list[_Route]:
     # The Gram pass is over before there are components, so its panels can have their memory.
     threads = budget.threads if budget.shared else min(budget.threads, 2)
     held, beside = 16 * n * n + means, 16 * n * n + 2 * chunk
-    panels = _gram_tiling(g, max((budget.working - held) // threads - beside - SCRATCH, 2**20))
+    panels = _gram_tiling(g, max((budget.working - held) // threads - beside, 2**20))
     copies = 0 if g.in_memory else 2 if g.in_blocks or g.density < 1 else 1
     second = native
     if not native.panels and panels.reads == 1 and not g.in_blocks and g.density == 1:

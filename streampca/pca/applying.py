@@ -12,6 +12,7 @@ import xarray as xr
 
 from streampca.engine import halos, projection
 from streampca.engine.execution import budget
+from streampca.engine.mapping import local_threads
 from streampca.engine.matrix import Matrix
 from streampca.engine.planner import tile
 from streampca.engine.projection import Projection
@@ -101,7 +102,9 @@ def _smoothed(bound: Bound, smooth: tuple[Any, ...]) -> Any:
     axes = tuple(sorted(dims.index(dim) for dim in chosen))
     deviation = float(np.sqrt(max(basis.level, 1e-12 * basis.variance[0])))
     result = halos.smoothed(da.asarray(projection.scores_of(*bound.operands)), axes, deviation)
-    return result.compute(scheduler="threads") if bound.data.eager else result
+    if not bound.data.eager:
+        return result
+    return result.compute(scheduler="threads", num_workers=local_threads(bound.matrix))
 
 
 def denoise(model: Model, given: Any, smooth: tuple[Any, ...] | None) -> Any:

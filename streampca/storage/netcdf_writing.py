@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+import dask.array as da
 import h5py
 import numpy as np
 import xarray as xr
@@ -16,10 +17,10 @@ from xarray.backends.locks import HDF5_LOCK
 
 from streampca.engine.grid import Box, Grid
 from streampca.kernels.buffers import Array
-from streampca.storage.failures import WriteFailure
+from streampca.storage.failures import WriteFailure, writing
 from streampca.storage.location import Location, flush
 from streampca.storage.marks import MARK
-from streampca.storage.netcdf_layout import FILL, Layout, layout_of
+from streampca.storage.netcdf_layout import FILL, layout_of
 from streampca.storage.netcdf_library import netcdf_file
 from streampca.storage.npy_writing import local_path
 from streampca.storage.producing import Figures, Output, Sink
@@ -69,46 +70,50 @@ class _Stored:
 @contextmanager
 def _opened(path: str, mode: Literal["w", "a"]) -> Iterator[Any]:
     try:
-        with netcdf_file(path, mode) as file:
+        with writing(), netcdf_file(path, mode) as file:
             yield file
     except RuntimeError as error:  # The library says no more than "HDF error".
         raise WriteFailure(f"{error}, as when the disk is full or the file too large") from None
 
 
-def _define(file: Any, name: str, variable: xr.Variable, layout: Layout, streamed: bool) -> None:
-    dtype: Any = str if variable.dtype.kind == "O" else variable.dtype.newbyteorder("=")
-    chunks = Grid(variable.shape, (1,) * variable.ndim).grown(_CHUNK_VALUES)
-    # An unlimited dimension needs chunks.
-    cell = chunks.cell if layout.unlimited in variable.dims and variable.size else None
-    whole = bool(variable.size) and cell is None
-    stored = file.createVariable(name, dtype, variable.dims, contiguous=whole, chunksizes=cell)
-    measured = streamed or (variable.dtype.kind == "f" and np.isnan(variable.values).any())
-    fill = {"_FillValue": dtype.type(FILL)} if variable.dtype.kind == "f" and measured else {}
-    stored.setncatts(fill | variable.attrs)
+def _define(file: Any, name: str, variable: xr.Variable, unlimited: str | None) -> None:
+    """Add a variable, with its values if they are in memory."""
+    kind, lazy = variable.dtype.kind, variable.chunks is not None
+    dtype: Any = str if kind == "O" else variable.dtype.newbyteorder("=")
+    chunked = unlimited in variable.dims or not variable.size  # The format demands it of these.
+    chunks = Grid.whole(variable.shape)
+    if chunked:
+        chunks = Grid(variable.shape, (1,) * variable.ndim).grown(_CHUNK_VALUES)
+    cell = chunks.cell if chunked and variable.size else None
+    stored = file.createVariable(
+        name, dtype, variable.dims, contiguous=not chunked, chunksizes=cell
+    )
+    gappy = kind == "f" and (lazy or np.isnan(variable.values).any())
+    stored.setncatts(({"_FillValue": dtype.type(FILL)} if gappy else {}) | variable.attrs)
     stored.set_auto_maskandscale(False)
-    if not streamed:
-        if variable.size:
-            stored[tuple(slice(0, n) for n in variable.shape) or ...] = _filled(variable.values)
-        return
-    # One value in each chunk makes the library set its bytes aside, and write no others.
-    if cell is None:
-        chunks = Grid.whole(variable.shape)
-    else:
-        stored.set_var_chunk_cache(size=1)
-    for number in range(len(chunks)):
-        stored[tuple(span.stop - 1 for span in chunks.box(number))] = 0
+    if not lazy and variable.size:
+        stored[tuple(slice(0, n) for n in variable.shape) or ...] = _filled(variable.values)
+    elif lazy and kind != "O":
+        # One value in each chunk makes the library set its bytes aside, and write no others.
+        if chunked:
+            stored.set_var_chunk_cache(size=1)
+        for number in range(len(chunks)):
+            stored[tuple(span.stop - 1 for span in chunks.box(number))] = 0
+
+
+def _write_text(path: str, name: str, text: da.Array) -> None:
+    """Only the library can place text, so it is written here, a block at a time."""
+    grid = Grid(text.shape, text.chunks)
+    for number in range(len(grid)):
+        block = text.blocks[grid.index(number)].compute()
+        with _opened(path, "a") as file:
+            file[name][grid.box(number)] = block
 
 
 def netcdf_output(dataset: xr.Dataset, location: Location) -> Output:
     path, layout = local_path(location), layout_of(dataset)
-    streamed = {
-        name: variable
-        for name, variable in layout.variables.items()
-        if variable.chunks is not None and variable.dtype.kind != "O" and variable.size > 1
-    }
-    variables = {
-        n: streamed[n] if n in streamed else x.compute() for n, x in layout.variables.items()
-    }
+    variables = {n: x if x.size > 1 else x.compute() for n, x in layout.variables.items()}
+    lazy = {name: each.data for name, each in variables.items() if each.chunks is not None}
 
     def create() -> None:
         with _opened(path, "w") as file:
@@ -118,7 +123,10 @@ def netcdf_output(dataset: xr.Dataset, location: Location) -> Output:
             for dim, size in sizes.items():
                 file.createDimension(dim, None if dim == layout.unlimited else size)
             for name, variable in variables.items():
-                _define(file, name, variable, layout, name in streamed)
+                _define(file, name, variable, layout.unlimited)
+        for name, values in lazy.items():
+            if values.dtype.kind == "O":
+                _write_text(path, name, values)
 
     def finish(_figures: list[Figures], made: dict[str, Any]) -> None:
         with _opened(path, "a") as file:
@@ -126,5 +134,7 @@ def netcdf_output(dataset: xr.Dataset, location: Location) -> Output:
                 MARK, json.dumps({**made, "moved": layout.moved} if layout.moved else made)
             )
 
-    sinks = [Sink([x.data], _Stored(path, name).store) for name, x in streamed.items()]
+    sinks = [
+        Sink([x], _Stored(path, name).store) for name, x in lazy.items() if x.dtype.kind != "O"
+    ]
     return Output(create, sinks, finish)

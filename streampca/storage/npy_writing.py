@@ -10,6 +10,7 @@ import xarray as xr
 from streampca.engine.grid import Box
 from streampca.errors import OptionError
 from streampca.kernels.buffers import Array
+from streampca.storage.failures import writing
 from streampca.storage.location import Location, flush
 from streampca.storage.producing import Output, Sink
 from streampca.storage.raw import RawArray
@@ -37,6 +38,7 @@ def npy_output(dataset: xr.Dataset, location: Location) -> Output:
         )
     (variable,) = dataset.data_vars.values()
 
+    @writing()
     def create() -> None:
         np.lib.format.open_memmap(path, "w+", variable.dtype, variable.shape)
 

@@ -199,6 +199,7 @@ def _valid_limits(
         if not typed or given[0].itemsize <= 2:
             return _UNLIMITED
     as_stored = whole and (stored.kind == "f" or _holds(stored, low, high))
+    as_stored |= stored.kind == "f" and given[0].dtype == stored
     if packed and not as_stored:
         if np.ndim(scale) or np.ndim(offset) or scale == 0:
             return _UNLIMITED

@@ -43,7 +43,7 @@ class Output:
     """One result in three steps."""
 
     create: Callable[[], None]
-    """Lays out the empty result."""
+    """Lays out the empty result. It may compute labels, so it marks its own `writing`."""
     sinks: Sequence[Sink]
     finish: Callable[[list[Figures], dict[str, Any]], Any]
     """Gets each sink's figures and the record to keep, and marks the result as whole."""
@@ -111,8 +111,7 @@ def produce(
         for output, stage in zip(outputs, stages, strict=True):
             stage.keep_note("birth", fresh_identity())  # Other jobs' notes of it are now void.
             stage.result.remove()
-            with writing(stage.target):
-                output.create()
+            output.create()
             stage.folder.flush()
         births = [stage.note("birth") for stage in stages]
         state = {"stages": births, "done": 0, "figures": [{} for _ in sinks]}

@@ -26,6 +26,7 @@ from streampca.engine.source import BLOCK_BYTES
 from streampca.kernels.buffers import Array
 from streampca.storage.conventions import jsonable
 from streampca.storage.encoding import encoded_dataset
+from streampca.storage.failures import writing
 from streampca.storage.location import Location
 from streampca.storage.marks import (
     MARK,
@@ -49,6 +50,7 @@ class ChunkedArray:
     pages: tuple[int, ...] = ()
     """For numbers that have no pattern left to find: the page lengths that pcodec tries."""
 
+    @writing()
     def create(self, dims: Any, attrs: dict[str, Any]) -> None:
         compressor: Any = ZstdCodec(level=1 if self.codec == "zstd" else 3)
         if self.codec == "blosc" and self.dtype.kind != "O":
@@ -156,6 +158,7 @@ class Group:
         coords = [name for name in variables if name not in dataset.data_vars]
         return cls(location, arrays, attrs, {"arrays": names, "coords": coords})
 
+    @writing()
     def create(self) -> None:
         """Write the arrays' metadata and the values that are in memory."""
         for array, variable in self.arrays.values():
@@ -170,6 +173,7 @@ class Group:
         pairs = self.arrays.values()
         return [Sink([v.data], array.store) for array, v in pairs if v.chunks is not None]
 
+    @writing()
     def seal(
         self, mark: dict[str, Any] | None = None, guarded: Sequence[str] | None = None
     ) -> None:

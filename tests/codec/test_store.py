@@ -79,14 +79,22 @@ def test_a_newer_format_is_refused(name):
         (spca.load if name.startswith("mo") else spca.open)("new.zarr").compute()
 
 
-def test_released_stores_open_whole():
-    """These files never change: later releases must read them as they are."""
-    is_b(spca.load(STORES / "model.zarr"))
-    is_b(spca.fit(spca.load(STORES / "moments.zarr")))
-    close(spca.open(STORES / "scores.zarr"), [B[0], B[1], [0, 0], [0, 0]])
-    data = spca.open(STORES / "bounded.zarr")
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_stores_of_every_format_open_whole(version):
+    """A released format's files never change: later releases must read them as they are."""
+    stores = ROOT / f"tests/stores/format-{version}"
+    is_b(model := spca.load(stores / "model.zarr"))
+    is_b(spca.fit(spca.load(stores / "moments.zarr")))
+    close(model.truncate(1).outliers(B).q_limit, spca.fit(B, 1).outliers(B).q_limit)
+    close(spca.open(stores / "scores.zarr"), [B[0], B[1], [0, 0], [0, 0]])
+    close(spca.open(stores / "data.zarr"), B)
+    data = spca.open(stores / "bounded.zarr")
     found = {name: hashlib.sha256(x.values.tobytes()).hexdigest() for name, x in data.items()}
-    assert found == json.loads((STORES / "bounded.json").read_text())
+    assert found == json.loads((stores / "bounded.json").read_text())
+
+
+def test_the_valid_range_that_format_1_kept_erases_nothing():
+    close(spca.open(STORES / "ranged.zarr"), B.clip(-3.3), 0.5 / 8)
 
 
 def test_the_decoder_in_the_docs_gives_the_same_bits():

@@ -13,17 +13,9 @@ import xarray as xr
 import zarr
 
 import streampca as spca
-from tests.support import B, assert_exact, close, cube, field, is_b, low_rank
+from tests.support import B, assert_exact, close, cube, cut_short, field, is_b, low_rank, refused
 
 pytestmark = pytest.mark.usefixtures("here")
-
-
-def refused(match):
-    return pytest.raises(spca.StreamPCAError, match=match)
-
-
-def cut_short(path):
-    Path(path).write_bytes(Path(path).read_bytes()[:-200])
 
 
 @pytest.mark.parametrize(
