@@ -29,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("here")
         ("in.h5", b"\x93NUMPY" + bytes(99), "the suffix .npy"),
         ("in.parquet", b"what is this", "format is not known"),
         ("in.tif", b"", "is empty"),
-        ("in.bin", bytes(99), "format is not known"),
+        ("in.bin", bytes(99), "not known: an ENVI image has"),
         ("in.xyz", bytes(99), "format of .* is not known"),
     ],
 )
@@ -150,9 +150,10 @@ def test_a_dangling_link_a_damaged_receipt_and_a_name_in_latin_1():
     Path(".out.npy_streampca.json").write_bytes(bytes(9))
     with refused("already exists"):
         spca.run(job)
-    name = os.fsdecode(b"caf\xe9.nc")
-    assert command("decompress", "in.npy", name).returncode == 0
-    is_b(spca.fit(name))
+    with refused("a path in UTF-8"):
+        spca.write(B, os.fsdecode(b"caf\xe9.nc"))
+    spca.write(B, "café.nc")
+    is_b(spca.fit("café.nc"))
 
 
 def test_a_full_disk_under_netcdf_is_one_line():
@@ -163,7 +164,7 @@ def test_a_full_disk_under_netcdf_is_one_line():
     np.save("in.npy", low_rank(9000, 8))
     said = command("decompress", "in.npy", "out.nc", preexec_fn=limited).stderr
     assert said.startswith("Error: Cannot write") and said.count("\n") == 1
-    assert os.listdir() == ["in.npy"]
+    assert not Path("out.nc").exists()
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def _noise_for(route: Solve, matrix: Matrix, plan: Plan, problem: Problem) -> No
     (n, m), moments = (matrix.geometry.n, matrix.geometry.m), plan.for_noise
     if moments is None or not needs_moments(n, m, m):
         first = route(probe_of(problem))  # Scaled by the ceiling, which each panel knows by itself.
-        if moments is None or not needs_moments(n, m, np.count_nonzero(variance(first.sums))):
+        if moments is None or not needs_moments(n, m, int((variance(first.sums) > 0).sum())):
             return estimate_noise(route, problem, first.sums, first)
     sums = fold_sums(matrix.tiled(moments.tiling), moments, Summarise(problem.recipe()))
     return covariance.noise_of(sums, problem)

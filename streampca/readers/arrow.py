@@ -56,7 +56,7 @@ def _is_number(kind: pa.DataType) -> bool:
 
 def _list_shape(described: pa.Field, head: Head) -> tuple[list[int], pa.DataType]:
     """The lengths of nested lists, as the first that is there has them, and their items' type."""
-    kind, shape, first = getattr(described.type, "storage_type", described.type), [], None
+    kind, shape, first = getattr(described.type, "storage_type", described.type), list[int](), None
     while _is_list(kind):
         if not types.is_fixed_size_list(kind) and first is None:
             first = _plain(head(described.name))
@@ -204,7 +204,7 @@ def from_table(data: Any) -> Contents:
     features, labels = sort_columns(
         source.name,
         columns,
-        OpenOptions(labels=[name for name in own if name in table.column_names]),
+        OpenOptions(labels=tuple(name for name in own if name in table.column_names)),
         partial(first_numbers, first.column, table.schema),
         in_file=False,
     )

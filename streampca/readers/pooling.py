@@ -39,7 +39,7 @@ def contents_of(name: str, dataset: xr.Dataset) -> Contents:
 
 def _read(stored: Field, dim: str, rows: slice) -> Array:
     """Some positions along `dim`, which may be a scalar coordinate and then stands for all."""
-    values = InMemory(stored.values) if stored.loaded else stored.values
+    values: Any = InMemory(stored.values) if stored.loaded else stored.values
     box = tuple(
         rows if d == dim else slice(0, n) for d, n in zip(stored.dims, values.shape, strict=True)
     )

@@ -40,7 +40,7 @@ class Layout:
 def _legal_names(names: Iterable[Hashable]) -> dict[str, str]:
     """Each name as netCDF allows it. Those that it allows stay as they are."""
     given = list(dict.fromkeys(map(str, names)))
-    legal, taken = {}, set(given)
+    legal, taken = dict[str, str](), set(given)
     for name in given:
         new = re.sub(r"^[^\w]|[/\x00-\x1f\x7f]|\s$", "_", name)[:_LONGEST_NAME] or "_"
         while new != name and new in taken:
@@ -123,7 +123,7 @@ def layout_of(dataset: xr.Dataset) -> Layout:
     used = (dim for array in dataset.data_vars.values() for dim in array.dims)
     time = next((d for d in used if d in dataset.coords and is_time(dataset.variables[d])), None)
     orders = {str(name): _expected_order(x, time) for name, x in dataset.data_vars.items()}
-    stored, moved = {}, {}
+    stored, moved = dict[str, xr.Variable](), {}
     for name, variable in variables.items():
         given = [names[str(dim)] for dim in variable.dims]
         if name in orders and orders[name] != list(variable.dims):
@@ -133,4 +133,6 @@ def layout_of(dataset: xr.Dataset) -> Layout:
             moved[names[name]] = {"given": given, "stored": dims}
         variable = _storable(name, variable)
         stored[names[name]] = xr.Variable(dims, variable.data, _attributes(variable.attrs, names))
-    return Layout(stored, _attributes(attrs, names), time and names[str(time)], moved)
+    return Layout(
+        stored, _attributes(attrs, names), None if time is None else names[str(time)], moved
+    )

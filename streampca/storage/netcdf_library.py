@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -10,10 +9,13 @@ from typing import Literal
 import netCDF4
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
+from streampca.errors import FileError
+
 
 @contextmanager
 def netcdf_file(path: str, mode: Literal["r", "w", "a"] = "r") -> Iterator[netCDF4.Dataset]:
-    """Under xarray's lock. Latin-1 hands over the name's own bytes, whatever they spell."""
-    name = os.fsencode(path).decode("latin-1")
-    with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(name, mode, encoding="latin-1") as file:
+    """Under xarray's lock."""
+    if any("\ud800" <= character <= "\udfff" for character in path):
+        raise FileError(f"netCDF needs a path in UTF-8, and {path!a} is not. Rename it.")
+    with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, mode) as file:
         yield file

@@ -131,7 +131,7 @@ def _holds(dtype: np.dtype[Any], *numbers: Any) -> bool:
 
 def _factors(name: str, attrs: Mapping[str, Any], shape: tuple[int, ...]) -> Array | None:
     """A scale or an offset: one number, or one for each position along one axis."""
-    if np.ndim(attrs.get(name)) == len(shape) > 1:
+    if np.ndim(attrs.get(name, 0)) == len(shape) > 1:
         return np.asarray(attrs[name])
     if not len(numbers := _numbers(attrs.get(name))):
         return None

@@ -83,8 +83,8 @@ def _work(
     readers = {id(r): r for array in arrays for r in readers_in(array.__dask_graph__())}.values()
     read = max((r.grid.size * r.dtype.itemsize for r in readers), default=0)
     # One task may make a block for every sink, and then stores them one after another.
-    blocks = [sum(math.prod(x.chunksize) * x.dtype.itemsize for x in s.arrays) for s in sinks]
-    stored = sum(blocks) + max(sink.weight * each for sink, each in zip(sinks, blocks, strict=True))
+    sizes = [sum(math.prod(x.chunksize) * x.dtype.itemsize for x in s.arrays) for s in sinks]
+    stored = sum(sizes) + max(sink.weight * each for sink, each in zip(sinks, sizes, strict=True))
     size = max(
         [x.nbytes for x in arrays] + [math.prod(r.shape) * r.dtype.itemsize for r in readers]
     )

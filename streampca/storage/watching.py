@@ -183,5 +183,5 @@ def inputs_of(dataset: xr.Dataset) -> list[str]:
                 paths.append(store_of(each))
             elif isinstance(name := getattr(each, "filename", None), str | os.PathLike):
                 paths.append(os.fspath(name))
-    paths = [str(path) for path in paths if path]
-    return list(dict.fromkeys(without_secrets(x) if "://" in x else x for x in paths))
+    named = [str(path) for path in paths if path]
+    return list(dict.fromkeys(without_secrets(x) if "://" in x else x for x in named))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 
 import dask.array as da
@@ -88,6 +89,7 @@ def test_chunks_that_were_never_written_are_counted_and_removed_ones_refused(cap
         assert_exact(spca.fit(name), array[:])
         assert caplog.text.count("4 of 10 chunks") == 1
     data = spca.open("in.zarr")
+    time.sleep(0.02)  # Longer than a tick of the clock for file times.
     os.remove("in.zarr/c/2/0")
     with refused("lost or gained chunks"):
         spca.fit(data)
