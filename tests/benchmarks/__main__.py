@@ -5,7 +5,16 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import clusters, compression, fitting, interfaces, operations, small, uses
+from tests.benchmarks import (
+    clusters,
+    compression,
+    fitting,
+    interfaces,
+    operations,
+    own_paths,
+    small,
+    uses,
+)
 from tests.benchmarks.harness import Bench
 
 SUITES = {
@@ -13,6 +22,7 @@ SUITES = {
     "wide": fitting.wide,
     "sparse": fitting.sparse,
     "formats": fitting.formats,
+    "paths": own_paths.against_libraries,
     "bounded": fitting.bounded,
     "ratios": compression.ratios,
     "codec": compression.speed,

@@ -23,7 +23,7 @@ GB = 1e9
 _OPTIONAL = {
     *("__main__", "cli", "demo", "estimator", "sparse", "plot", "page", "cluster", "clusters"),
     *("text", "scanning", "dialect", "parquet", "parquet_writing", "netcdf", "hdf5"),
-    *("compiling", "filters"),
+    *("arrow", "hdf5_regions", "netcdf_library", "netcdf_writing", "compiling", "filters"),
 }
 
 
