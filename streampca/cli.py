@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 from streampca import __version__
-from streampca.errors import StreamPCAError, without_secrets
+from streampca.errors import StreamPCAError, fit_to_show
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -220,7 +220,7 @@ class _Discreet:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        return self._stream.write(without_secrets(text))
+        return self._stream.write(fit_to_show(text))
 
 
 def main() -> None:

@@ -2,26 +2,28 @@
 
 import re
 
-_SECRETS = [
-    (r"(://)[^/\s]*@", r"\1"),  # A URL's user and password.
-    (r"(://[^\s?'\"]*)\?[^\s'\"]*", r"\1"),  # A URL's query, which may be a signature.
-    (r"(storage_options(?:\.\w+)*[=:])[^\s'\")]+", r"\1…"),
-    (r"(?i)((?:secret|password|token|(?:access|account|api)_key)\w*[=:])[^\s'\")]+", r"\1…"),
-]
+_SETTING = re.compile(
+    r"(storage_options(?:\.\w+)*[=:]|(?<![/\w])\w*(?:secret|password|access_key|api_key)\w*[=:])"
+    r"[^\s'\")]+"
+)
 
 
 def without_secrets(text: str) -> str:
-    """`text` without the passwords and signatures that URLs and mistyped settings may carry."""
-    for pattern, replacement in _SECRETS:
-        text = re.sub(pattern, replacement, text)
-    return text
+    """`text` without the passwords and signatures that URLs may carry."""
+    text = re.sub(r"://[^/\s]*@", "://", text)
+    return re.sub(r"(://[^\s?'\"]*)\?[^\s'\"]*", r"\1", text)
+
+
+def fit_to_show(message: str) -> str:
+    """A message without those, and without the values of mistyped credentials."""
+    return _SETTING.sub(r"\1…", without_secrets(message))
 
 
 class StreamPCAError(Exception):
     """Base of every error that streampca raises on purpose."""
 
     def __init__(self, message: object = "") -> None:
-        super().__init__(without_secrets(str(message)))
+        super().__init__(fit_to_show(str(message)))
 
 
 class OptionError(StreamPCAError, ValueError):

@@ -50,7 +50,7 @@ def test_the_shorthands_equal_the_python_calls():
 def test_the_schema_accepts_the_examples_and_refuses_a_misspelling():
     schema = json.loads(said("schema"))
     for path in (ROOT / "configs").iterdir():
-        jsonschema.validate(job := YAML(typ="safe").load(path), schema)
+        jsonschema.validate(job := YAML(typ="safe", pure=True).load(path), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({**job, "fit": {"n_componets": 3}}, schema)
 

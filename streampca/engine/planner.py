@@ -47,7 +47,7 @@ class Budget:
         return max(self.working, self.ceiling - LIBRARIES)
 
     def threads_for(self, task: int, fixed: int = 0) -> int:
-        # The estimate for a large task already has its buffers in it.
+        # A quarter of a task's estimate is for its buffers, which small tasks outgrow.
         each = max(task, task * 3 // 4 + SCRATCH)
         fitting = (self.memory - LIBRARIES - fixed) // each
         return self.threads if self.shared else max(min(self.threads, fitting), 1)

@@ -54,8 +54,8 @@ _Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.date_or
 
 def _measure(node: Node, known: dict[int, tuple[int, int]], level: int = 0) -> tuple[int, int]:
     """How many values a node stands for, and how deep they go. Aliases are followed only once."""
-    if level > MOST_DEPTH:
-        raise RecursionError
+    if level > MOST_DEPTH:  # An alias inside its own anchor ends here too.
+        return 1, level
     if id(node) not in known:
         inner = [] if isinstance(node, ScalarNode) else node.value
         inner = (
@@ -67,6 +67,13 @@ def _measure(node: Node, known: dict[int, tuple[int, int]], level: int = 0) -> t
     return known[id(node)]
 
 
+def _too_deep(name: str) -> OptionError:
+    return OptionError(
+        f"{name} is nested more than {MOST_DEPTH} levels deep, or has an alias inside its own "
+        "anchor. Write it flatter."
+    )
+
+
 def _load(text: bytes | str, name: str) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
@@ -75,7 +82,7 @@ def _load(text: bytes | str, name: str) -> Any:
             return None
         count, depth = _measure(root, {})
         if depth > MOST_DEPTH:
-            raise RecursionError
+            raise _too_deep(name)
         if count > MOST_VALUES:
             raise OptionError(
                 f"{name} has more than {MOST_VALUES:,} values once its aliases are written out. "
@@ -83,10 +90,7 @@ def _load(text: bytes | str, name: str) -> Any:
             )
         return yaml.constructor.construct_document(root)
     except RecursionError:
-        raise OptionError(
-            f"{name} is nested more than {MOST_DEPTH} levels deep, or has an alias inside its own "
-            "anchor. Write it flatter."
-        ) from None
+        raise _too_deep(name) from None
     except OptionError:
         raise
     except (ValueError, KeyError, TypeError):  # These would quote the value.

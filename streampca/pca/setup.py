@@ -140,7 +140,12 @@ def scenes_in(parts: list[Contents], reading: OpenOptions, split: SplitOptions) 
                 f"{min(odd)!r}. Name the common ones as `variable` or, to analyse them side by "
                 "side, open each and give xarray.merge of them."
             )
-    return {part.name: from_files(as_dataset([part], reading)) for part in parts}
+    names = [part.name for part in parts]
+    if len(set(names)) < len(names):  # URLs may differ only in a query, which is never shown.
+        names = [f"{name} (file {number})" for number, name in enumerate(names, 1)]
+    return {
+        n: from_files(as_dataset([part], reading)) for n, part in zip(names, parts, strict=True)
+    }
 
 
 def scenes_of(data: Any, split: SplitOptions) -> Scenes:

@@ -174,7 +174,8 @@ def _from_array(data: Any) -> tuple[Any, Kind]:
         location = (
             Location(os.path.abspath(os.path.join(store_of(data), data.path))) if local else None
         )
-        return lazy(Watched(ZarrArray(data, location), (ArrayOrigin(data),))), "dask"
+        (source := ZarrArray(data, location)).note_chunks()
+        return lazy(Watched(source, (ArrayOrigin(data),))), "dask"
     if "h5py" in sys.modules and isinstance(data, sys.modules["h5py"].Dataset):
         from streampca.readers.hdf5 import source_for
 

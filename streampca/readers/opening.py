@@ -26,7 +26,8 @@ from streampca.storage.failures import reading
 from streampca.storage.location import Location
 from streampca.storage.marks import checked_mark
 from streampca.storage.packing import unpacked
-from streampca.storage.staging import RECEIPT, read_note, work_folder
+from streampca.storage.staging import read_note, work_folder
+from streampca.storage.swapping import RECEIPT
 from streampca.storage.watching import FileOrigin, watching
 from streampca.storage.zarr_reading import (
     Members,
@@ -132,7 +133,7 @@ def _read_store(location: Location, options: OpenOptions) -> Contents:
         asked = [str(name) for name in options.variable or ()]
 
         def members_of(group: str) -> Members:
-            return watched_members(open_members(location, group=group, asked=asked))
+            return watched_members(open_members(location, group=group, asked=asked), asked)
 
         return in_groups(str(location), asked, members_of)
     if mark["kind"] == "data":

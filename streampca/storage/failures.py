@@ -50,12 +50,13 @@ def reading(name: object) -> Iterator[None]:
         raise
     except Exception as error:
         cause = cause_of(error, name)
-        if _DAMAGE.search(cause):
-            remedy = "It is damaged or cut short: restore it from a copy."
-        elif "://" in str(name) and _is_storage_error(error):
+        unreachable = _is_storage_error(error) and type(error) is not OSError
+        if "://" in str(name) and unreachable:
             remedy = "Check the address, the network and the access rights."
         elif isinstance(error, PermissionError | FileNotFoundError):
             remedy = "Check the path and the access rights."
+        elif _DAMAGE.search(re.sub(r"\S*/\S*", "", cause)):  # A path may hold any word.
+            remedy = "It is damaged or cut short: restore it from a copy."
         else:
             remedy = "Check that the program that wrote it can still open it."
         raise FileError(f"Cannot read {name}: {cause}. {remedy}") from None

@@ -55,8 +55,8 @@ class Location:
     path: str
     fs: Any = field(default=None, repr=False, compare=False)
     protocol: str = ""
-    chained: bool = False
-    """Whether it is reached through a cache or an archive, as in "simplecache::s3://…"."""
+    chain: str = field(default="", repr=False)
+    """The whole URL, if it leads through a cache or an archive, as "simplecache::s3://…" does."""
     query: str = field(default="", repr=False)
     """Of a web address. It may be a signature, so `path` is without it."""
 
@@ -77,7 +77,7 @@ class Location:
             options |= {"params": parse_qsl(query, keep_blank_values=True)} if query else {}
         with reading(text):
             fs, inner = fsspec.url_to_fs(text, **options)
-        return cls(inner.rstrip("/"), fs, protocol, chained, query)
+        return cls(inner.rstrip("/"), fs, protocol, text if chained else "", query)
 
     def __str__(self) -> str:
         if self.fs is None:
@@ -231,7 +231,7 @@ class Location:
     def store(self, read_only: bool = False) -> Any:
         if self.fs is None:
             return zarr.storage.LocalStore(Path(self.path), read_only=read_only)
-        if self.chained:
+        if self.chain:
             wrapped = AsyncFileSystemWrapper(self.fs, asynchronous=True)
             return zarr.storage.FsspecStore(wrapped, read_only=read_only, path=self.path)
         return zarr.storage.FsspecStore.from_url(

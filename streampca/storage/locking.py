@@ -56,10 +56,16 @@ class _Lease:
     seconds: float
     owner: str = field(default_factory=fresh_identity)
 
+    def _content(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.file.read() or "{}"))
+        except ValueError:
+            return {"until": 0}
+
     def _seen(self) -> tuple[dict[str, Any], str | None]:
         """The lease and its tag. The tag is read first, so that it is never the newer."""
         version = self.file.version()
-        return json.loads(self.file.read() or "{}"), version and version[1]
+        return self._content(), version and version[1]
 
     def _claim(self, tag: str | None) -> None:
         """Write the lease, unless it has changed since it had this tag, or was absent."""
@@ -101,7 +107,7 @@ class _Lease:
 
     def check(self) -> None:
         with writing(self.file):
-            if json.loads(self.file.read() or "{}").get("owner") != self.owner:
+            if self._content().get("owner") != self.owner:
                 raise _busy(self.target)
 
     def release(self) -> None:

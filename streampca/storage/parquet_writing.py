@@ -26,7 +26,7 @@ from streampca.storage.contents import EXACT_TYPE
 from streampca.storage.location import Location
 from streampca.storage.marks import MARK
 from streampca.storage.producing import Figures, Output, Sink
-from streampca.storage.staging import RECEIPT
+from streampca.storage.swapping import RECEIPT
 
 MOST_COLUMNS = 100_000
 

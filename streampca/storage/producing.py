@@ -109,6 +109,7 @@ def produce(
         if journal:
             journal.keep_note("written", None)
         for output, stage in zip(outputs, stages, strict=True):
+            stage.check()
             stage.keep_note("birth", fresh_identity())  # Other jobs' notes of it are now void.
             stage.result.remove()
             output.create()
@@ -118,6 +119,7 @@ def produce(
 
     def checkpoint() -> None:
         if journal:
+            journal.check()
             journal.keep_note("written", state)
 
     if sinks:

@@ -8,21 +8,21 @@ import os
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from streampca.engine.source import fresh_identity
 from streampca.errors import ChangedError, DataError, FileError, OptionError
 from streampca.kernels.buffers import Array
 from streampca.storage.failures import WriteFailure, reading, writing
 from streampca.storage.location import Location, flush, overlap
 from streampca.storage.locking import Check, lease, lock
 from streampca.storage.marks import mark_of
+from streampca.storage.swapping import ONE_OBJECT, RECEIPT, Swap
 
-RECEIPT = "_streampca.json"
-"""Marks a folder of Parquet parts as ours and as finished."""
 LEASE_SECONDS = 30
 
 
@@ -64,15 +64,15 @@ def refuse_overlap(target: Location, inputs: Iterable[str]) -> None:
 
 
 def refuse_existing(target: Location, overwrite: bool, why: str = "") -> None:
-    if target.on_web or target.chained:
+    if target.on_web or target.chain:
         raise FileError(
             f"Cannot write {target}: web addresses and chained URLs are only read. Give a path, "
             "or the URL of the object store itself, such as s3://bucket/name."
         )
     if not target.exists():
         return
-    stage = Stage(target)
-    if stage.swapping and (overwrite or not stage.note("replacing")):
+    swap = Stage(target).swap
+    if swap and (overwrite or not swap.old) and swap.accounts_for(target.files()):
         return  # What is there is half of this result.
     if not overwrite:
         raise FileError(
@@ -92,6 +92,8 @@ class Stage:
 
     target: Location
     check: Check = lambda: None
+    run: str = ""
+    """On an object store, the result's own folder. A run that lost its lease may still write."""
     recovered: bool = False
     """Whether the target is new, and was put in place just now for a run that had failed."""
 
@@ -101,7 +103,7 @@ class Stage:
 
     @property
     def result(self) -> Location:
-        return self.folder / f"result{self.target.suffix}"
+        return (self.folder / self.run if self.run else self.folder) / f"result{self.target.suffix}"
 
     @property
     def _old(self) -> Location:
@@ -126,11 +128,17 @@ class Stage:
         (self.folder / f"{name}.json").replace_with(json.dumps(value).encode())
 
     @property
-    def swapping(self) -> bool:
-        """Whether a swap has begun and not ended, so that the work folder holds the last copy."""
+    def swap(self) -> Swap | None:
+        """The swap on an object store that has begun and not ended, if any."""
+        found = self.target.fs and self.note("swap")
+        return Swap(**found) if found else None
+
+    @property
+    def holds_last_copy(self) -> bool:
+        """Whether the old result has made way, and the new one is not yet in its place."""
         if self.target.fs is None:
             return self._old.exists() and self.result.exists() and not self.target.exists()
-        return self.note("publishing") is not None
+        return self.swap is not None
 
     def publish(self, record: dict[str, Any] | None = None) -> None:
         """Move the result into place. A `record` lets a job recognise a plain file later."""
@@ -145,56 +153,41 @@ class Stage:
                 if target.is_folder() or (target.exists() and not plain):
                     self._old.remove()
                     os.rename(target.path, self._old.path)
-            else:
+            elif self.swap is None:
                 # If copying is not allowed, find that out while the old result is whole.
-                if not self.swapping:
-                    self.keep_note("replacing", target.exists())
-                target.fs.cp_file(
-                    (self.folder / "replacing.json").path, (self.folder / "trial").path
-                )
-                self.keep_note("publishing", record or True)
-            self.finish_swap()
+                target.fs.cp_file((self.folder / "token.json").path, (self.folder / "trial").path)
+                swap = Swap(result.path, list(target.files()), list(result.files()), record)
+                self.keep_note("swap", asdict(swap))
+        self.put_in_place()
 
-    def finish_swap(self) -> None:
+    def put_in_place(self) -> None:
         """The part of publishing that can be repeated until it succeeds."""
         with writing(self.target):
-            if self.target.fs is not None:
-                return self._copy_into_place()
+            if swap := self.swap:
+                return self._copy(swap)
             os.replace(self.result.path, self.target.path)
             for folder in Path(self.target.path).parents:  # Any of them may be new.
                 with suppress(PermissionError):
                     flush(str(folder))
 
-    def _copy_into_place(self) -> None:
-        """Object stores cannot rename. What makes anything open is removed first and put last."""
-        result, target = self.result, self.target
-        new = list(result.files())
-        if (old := list(target.files())) != [""] or new != [""]:  # One object replaces another.
-            for name in sorted(old, key=_turn, reverse=True):
-                target.fs.rm_file(f"{target.path}/{name}".rstrip("/"))
-        for turn in sorted(set(map(_turn, new))):
-            self.check()
-            batch = [name for name in new if _turn(name) == turn]
-            sources, copies = (
-                [f"{x.path}/{name}".rstrip("/") for name in batch] for x in (result, target)
+    def _copy(self, swap: Swap) -> None:
+        result = replace(self.target, path=swap.staged)
+        if whole := swap.is_whole(result):
+            swap.carry_out(result, self.target, self.check)
+            if swap.record and swap.new == ONE_OBJECT:
+                self._sign(swap.record, self.target)
+        for name in "token", "swap":  # Nothing here is of use any more.
+            (self.folder / f"{name}.json").remove()
+        if not whole:
+            raise FileError(
+                f"A write to {self.target} failed midway, and files of its staged result have "
+                "been deleted since. Remove what is left at the target, and write it again."
             )
-            target.fs.copy(sources, copies, on_error="raise")
-        if isinstance(record := self.note("publishing"), dict) and new == [""]:
-            self._sign(record, target)
-        (self.folder / "publishing.json").remove()
-        (self.folder / "token.json").remove()  # Nothing here is of use any more.
 
     def _sign(self, record: dict[str, Any], file: Location) -> None:
         _receipt(self.target).replace_with(
             json.dumps({**record, "file": file.files()[""]}).encode()
         )
-
-
-def _turn(name: str) -> int:
-    """When a file is copied: values, then the metadata of arrays, then that of the whole."""
-    if os.path.basename(name) not in ("zarr.json", RECEIPT):
-        return 0
-    return 1 if "/" in name else 2
 
 
 @contextmanager
@@ -205,7 +198,9 @@ def staged(target: Location, token: str | None = None) -> Iterator[Stage]:
     folder = work_folder(target)
     try:
         with lease(folder, target, LEASE_SECONDS) if target.fs else lock(folder, target) as check:
-            stage = _taken_up(Stage(target, check), token)
+            stage = _taken_up(
+                Stage(target, check, (token or fresh_identity()) if target.fs else ""), token
+            )
             try:
                 yield stage
             except BaseException as error:
@@ -223,9 +218,9 @@ def staged(target: Location, token: str | None = None) -> Iterator[Stage]:
 def _taken_up(stage: Stage, token: str | None) -> Stage:
     """Finish what a failed run had begun to publish, and drop work that is not this run's."""
     same = token is not None and stage.note("token") == token
-    if stage.swapping and not same:  # The same job publishes it again by itself.
-        stage = replace(stage, recovered=stage.note("replacing") is False)
-        stage.finish_swap()
+    if not same and stage.holds_last_copy:  # The same job publishes it again by itself.
+        stage = replace(stage, recovered=(swap := stage.swap) is not None and not swap.old)
+        stage.put_in_place()
     if not same:
         _clear(stage)
         stage.keep_note("token", token)
@@ -235,6 +230,6 @@ def _taken_up(stage: Stage, token: str | None) -> Stage:
 def _clear(stage: Stage) -> None:
     """The token goes first, so that half-cleared work is never taken up again."""
     stage.check()
-    if not stage.swapping:
+    if not stage.holds_last_copy:
         (stage.folder / "token.json").remove()
         stage.folder.remove()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,8 +26,10 @@ from streampca.engine.source import (
 )
 from streampca.errors import ChangedError, StreamPCAError, without_secrets
 from streampca.storage.contents import Field
+from streampca.storage.conventions import jsonable
 from streampca.storage.failures import reading
 from streampca.storage.location import Location, Version
+from streampca.storage.packing import PACKING
 
 _TICK = 0.01
 """Seconds. Linux's clock for file times may stand still this long."""
@@ -86,21 +89,30 @@ class ArrayOrigin:
     def path(self) -> str:
         return without_secrets(store_of(self.array))
 
+    def _stored(self) -> Any:
+        """The array as it is now, by its own metadata or, failing that, the consolidated."""
+        array, version = self.array, self.array.metadata.zarr_format
+        with suppress(FileNotFoundError):
+            return zarr.open_array(array.store_path, zarr_format=version, mode="r")
+        with suppress(FileNotFoundError, KeyError, ValueError):
+            root = zarr.storage.StorePath(array.store)
+            return zarr.open_group(root, mode="r", zarr_format=version, use_consolidated=True)[
+                array.path
+            ]
+        raise gone(self.path)
+
     def verify(self) -> None:
-        before = self.array.metadata
         with reading(self.path):
-            try:
-                now = zarr.open_array(
-                    self.array.store_path, zarr_format=before.zarr_format, mode="r"
-                )
-            except FileNotFoundError:
-                raise gone(self.path) from None
-        layouts = [
-            {key: repr(each.get(key)) for key in ("chunks", "chunk_grid", "dtype", "data_type")}
-            for each in (before.to_dict(), now.metadata.to_dict())
-        ]
-        if layouts[0] != layouts[1] or np.less(now.shape, before.shape).any():
+            now = self._stored()
+        if _meaning(now) != _meaning(self.array) or np.less(now.shape, self.array.shape).any():
             raise changed(self.path)
+
+
+def _meaning(array: zarr.Array[Any]) -> str:
+    """All of an array's metadata that says where its values are, and what they stand for."""
+    metadata = {**array.metadata.to_dict(), "shape": None}
+    metadata["attributes"] = {name: array.attrs.get(name) for name in PACKING}
+    return json.dumps(jsonable(metadata), sort_keys=True)
 
 
 def verify(watched: Iterable[Origin]) -> None:

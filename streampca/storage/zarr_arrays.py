@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -15,7 +13,7 @@ from typing import Any
 import numcodecs
 import numpy as np
 
-from streampca.engine.grid import Box, Cuts, Grid, extent
+from streampca.engine.grid import Box, Grid, extent
 from streampca.engine.progress import log
 from streampca.engine.source import fresh_identity
 from streampca.errors import FileError
@@ -26,6 +24,8 @@ from streampca.storage.watching import changed, store_of
 
 # For the whole process, since `catch_warnings` is not safe among threads.
 warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3")
+_MOST_LISTED = 2000
+"""Listing more chunks than this would slow the opening of a store."""
 _DECODERS = {
     "zstd": numcodecs.Zstd,
     "blosc": numcodecs.Blosc,
@@ -46,9 +46,6 @@ class ZarrArray:
     root: Location | None = None
     """The group that it is part of."""
     identity: str = field(default_factory=fresh_identity)
-    opened: int = field(default_factory=time.time_ns)
-    counted: list[object] = field(default_factory=list)
-    """Empty until the absent chunks have been counted."""
 
     shape = property(lambda self: tuple(self.array.shape))
     paths = property(lambda self: (str(self.root or self.location or store_of(self.array)),))
@@ -98,41 +95,42 @@ class ZarrArray:
                 for f, x in zip(files, found, strict=True)
             )
         for file, content in zip(files, contents, strict=True):
-            if content is None and self.ours:
-                raise FileError(f"The chunk {file} is gone. Restore the store from a copy.")
             if content is None:
-                self._refuse_removed(file)
-                self._count_absent()
+                self._account_for(file)
             yield content
 
-    def _refuse_removed(self, file: Location) -> None:
-        """A chunk that was never written is legal. One that was removed left its folder newer."""
-        if file.fs is None:
-            folder = file.parent
-            while not folder.exists():
-                folder = folder.parent
-            if self.opened < os.stat(folder.path).st_mtime_ns <= time.time_ns():
-                raise changed(self.paths[0], "lost or gained chunks")
+    @property
+    def _files(self) -> Grid:
+        """The part of the array that each file holds: a chunk, or a shard of them."""
+        cuts = self.array.shards or self.chunks if self._regular else self.array.write_chunk_sizes
+        return Grid(self.shape, cuts)
 
-    def _count_absent(self) -> None:
-        """Say, once in each process that meets them, how many chunks read as the fill value."""
-        self.counted.append(turn := object())
-        first, self.counted[1:] = self.counted[0] is turn, []
-        if not first or self.location is None or len(self.shape) < 2:
-            return
-        if self.location.on_web:  # It cannot be listed.
-            count = "Some" if self._decoders is not None else ""
+    @cached_property
+    def _written(self) -> set[str]:
+        """The chunks that another program wrote. The log says how many it did not."""
+        assert self.location is not None
+        if self.location.on_web:
+            names, count = set[str](), "Some"
         else:
-            cuts: tuple[Cuts, ...] = (
-                self.array.shards or self.chunks if self._regular else self.array.write_chunk_sizes
-            )
-            total = len(Grid(self.shape, cuts)) if math.prod(self.shape) else 0
-            names = self.location.files()
-            absent = total - sum(name[-1].isdigit() for name in names)
-            count = f"{absent:,} of {total:,}" if names and absent > 0 else ""
-        if count:
+            names = {f"{self.location.path}/{name}" for name in self.location.files()}
+            absent = len(self._files) - sum(name[-1].isdigit() for name in names)
+            count = f"{absent:,} of {len(self._files):,}" if names and absent > 0 else ""
+        if count and len(self.shape) > 1 and math.prod(self.shape):
             message = "%s chunks of %s were never written, and read as its fill value, %s."
             log.warning(message, count, self.location, self.array.fill_value or 0)
+        return names
+
+    def note_chunks(self) -> None:
+        """List the chunks now, so that one that goes later is missed. Many wait for a gap."""
+        listable = self.location is not None and not self.location.on_web and not self.ours
+        if listable and len(self.shape) > 1 and len(self._files) <= _MOST_LISTED:
+            _ = self._written
+
+    def _account_for(self, absent: Location) -> None:
+        if self.ours:
+            raise FileError(f"The chunk {absent} is gone. Restore the store from a copy.")
+        if absent.path in self._written:
+            raise changed(self.paths[0], "lost a chunk")
 
     def _decoded(self, content: Any) -> Array:
         if content is None:
@@ -150,10 +148,14 @@ class ZarrArray:
         with reading(self.paths[0]):
             if self._decoders is not None:
                 return paste(region, self.chunks, self.dtype, self.chunks_at)
-            for _ in self._stored(touched(region, self.chunks)) if self.ours else ():
-                pass
-            self._count_absent()
-            return np.asarray(self.array[region]).astype(self.dtype, copy=False)
+            values = np.asarray(self.array[region]).astype(self.dtype, copy=False)
+            if self.location is not None and self._regular:  # zarr says nothing of absent chunks.
+                for index in touched(region, tuple(self.array.shards or self.chunks)):
+                    if not (
+                        file := self.location / self.array.metadata.encode_chunk_key(index)
+                    ).version():
+                        self._account_for(file)
+            return values
 
 
 def touched(region: Box, cell: tuple[int, ...]) -> list[tuple[int, ...]]:

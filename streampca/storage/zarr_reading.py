@@ -127,8 +127,12 @@ def open_members(
         return {n: _field(a, location, listed is not None) for n, a in arrays.items()}, attrs
 
 
-def watched_members(members: Members) -> Members:
+def watched_members(members: Members, asked: Iterable[str] = ()) -> Members:
     """An array stands for what was opened only while its metadata is the same file."""
+    meant = {name.rpartition("/")[2] for name in asked}
+    for name, field in members[0].items():
+        if name in meant or not meant:
+            field.values.note_chunks()
 
     def watched(field: Field) -> Field:
         source: ZarrArray = field.values

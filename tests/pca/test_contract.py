@@ -162,7 +162,9 @@ def test_the_same_plan_gives_the_same_bits_under_any_scheduler(here):
     "options", [{}, {"center": False}, {"scale": "std", "sample_weights": np.arange(300) % 3}]
 )
 def test_sparse_equals_dense(here, solver, options):
-    values = scipy.sparse.random_array((300, 80), density=0.04, random_state=0, format="csr")
+    values = scipy.sparse.random_array(
+        (300, 80), density=0.04, random_state=np.random.default_rng(0), format="csr"
+    )
     scipy.sparse.save_npz("x.npz", values)
     dense, model = (spca.fit(x, 5, solver=solver, **options) for x in (values.toarray(), "x.npz"))
     close(model.explained_variance, dense.explained_variance, 1e-6)
@@ -171,7 +173,7 @@ def test_sparse_equals_dense(here, solver, options):
 
 def test_sparse_data_is_never_dense_whole():
     values = scipy.sparse.random_array(
-        (200_000, 100_000), density=1e-5, random_state=0, format="csr"
+        (200_000, 100_000), density=1e-5, random_state=np.random.default_rng(0), format="csr"
     )
     values.data[:3] = 300, 200, 100
     model = spca.fit(values, 2)

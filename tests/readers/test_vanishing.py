@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from pathlib import Path
 
 import dask.array as da
@@ -88,11 +87,22 @@ def test_chunks_that_were_never_written_are_counted_and_removed_ones_refused(cap
         caplog.clear()
         assert_exact(spca.fit(name), array[:])
         assert caplog.text.count("4 of 10 chunks") == 1
-    data = spca.open("in.zarr")
-    time.sleep(0.02)  # Longer than a tick of the clock for file times.
-    os.remove("in.zarr/c/2/0")
-    with refused("lost or gained chunks"):
-        spca.fit(data)
+        data = spca.open(name)
+        os.remove(f"{name}/c/2/0")
+        with refused("lost a chunk"):
+            spca.fit(data)
+
+
+def test_an_array_that_the_user_opened_may_grow_but_not_change_its_meaning():
+    array = zarr.create_array("in.zarr", shape=(70, 4), chunks=(10, 4), dtype="f8", zarr_format=2)
+    array[:60] = VALUES
+    scores = (model := spca.fit(VALUES, 2)).transform(array)
+    zarr.open_array("in.zarr").append(VALUES)
+    zarr.open_array("in.zarr").attrs["note"] = "longer"
+    close(scores[:60], model.transform(VALUES))
+    zarr.open_array("in.zarr").attrs["scale_factor"] = 0.1
+    with refused("was replaced or changed"):
+        scores.compute()
 
 
 def test_a_change_during_the_last_block_is_noticed(monkeypatch):

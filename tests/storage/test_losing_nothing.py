@@ -4,6 +4,7 @@ import json
 import os
 import threading
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -56,6 +57,31 @@ def test_a_failed_swap_never_opens_and_a_rerun_completes_it(
         spca.write(broken, url, overwrite=True, **options)
     close(spca.open(url, **options), NEW)
     assert Location.of(s3[0], s3[1]).names() == [name]
+
+
+@pytest.mark.parametrize("meddling", ["appeared", "deleted since"])
+def test_a_swap_is_finished_only_as_it_was_left(s3, monkeypatch, meddling):
+    url, options = f"{s3[0]}/out.zarr", {"storage_options": s3[1]}
+    with monkeypatch.context() as patch, refused("Access Denied"):
+        deny(patch, "copy_object", 3)
+        spca.write(NEW, url, **options)
+    folder = staging.work_folder(target := Location.of(url, s3[1]))
+    if meddling == "appeared":
+        (target / "thesis.txt").write(b"years of work")
+    else:
+        (folder / next(name for name in folder.files() if "/c/" in name)).remove()
+    before = target.files()
+    with refused("already exists" if meddling == "appeared" else meddling):
+        spca.write(NEW, url, **options)
+    assert target.files() == before
+
+
+def test_a_run_that_lost_its_lease_cannot_write_into_the_next_ones_result(s3):
+    target = Location.of(f"{s3[0]}/out.zarr", s3[1])
+    with staging.staged(target) as first:
+        pass
+    with staging.staged(target) as second:
+        assert first.result != second.result
 
 
 def test_where_nothing_can_be_copied_the_old_result_stays(s3, monkeypatch):
@@ -163,6 +189,14 @@ def test_a_chained_url_is_never_a_local_folder(url):
         with refused("Cannot"):
             write()
         assert os.listdir() == ["in.npy"]
+
+
+def test_archives_with_members_of_one_name_are_different_files(here):
+    for name, rows in ("a", "1.5,2.5\n"), ("b", "3.5,4.5\n"):
+        with zipfile.ZipFile(f"{name}.zip", "w") as archive:
+            archive.writestr("data.csv", f"p,q\n{rows}")
+    both = spca.open([f"zip://data.csv::file://{here}/{name}.zip" for name in "ab"])
+    close(both, [[1.5, 2.5], [3.5, 4.5]])
 
 
 def test_a_chained_url_is_read(s3):
