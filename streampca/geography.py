@@ -11,6 +11,8 @@ import xarray as xr
 
 Attributes = Mapping[Any, Any]
 _DEGREES = re.compile(r"(deg(ree)?s?|°)[ _]?(?P<towards>n|north|e|east)?", re.IGNORECASE)
+ROUNDING = 1e-4
+"""Degrees by which float32 may miss a longitude, after a change of convention."""
 _MAP_AXES = {
     "Y": ("y", "lat", "latitude", "projection_y_coordinate", "grid_latitude"),
     "X": ("x", "lon", "longitude", "projection_x_coordinate", "grid_longitude"),
@@ -49,6 +51,18 @@ def is_longitude(name: Hashable, attrs: Attributes) -> bool:
     return _towards(attrs) == "e" or (named and _in_degrees(attrs))
 
 
+def in_convention_of(known: np.ndarray, longitudes: np.ndarray) -> np.ndarray:
+    """Longitudes that are whole turns away from one of `known` become that one."""
+    if known.dtype.kind not in "iuf" or np.isin(longitudes, known).all():
+        return longitudes
+    ours, theirs = (((x.astype(float) + ROUNDING) % 360) for x in (known, longitudes))
+    order = np.argsort(ours)
+    nearest = order[np.searchsorted(ours[order], theirs - ROUNDING).clip(max=len(ours) - 1)]
+    matched = (np.abs(ours[nearest] - theirs) <= ROUNDING).all()
+    turned = (np.abs(known[nearest] - longitudes) > 180).any()
+    return known[nearest] if matched and turned else longitudes
+
+
 def holds_dates(values: Any) -> bool:
     """For an array of numpy's dates or cftime's."""
     if values.dtype.kind != "O" or not isinstance(values, np.ndarray):
@@ -78,6 +92,8 @@ def map_dims(array: xr.DataArray) -> tuple[Hashable, Hashable] | None:
     axes = {map_axis(d, array[d].attrs): d for d in array.dims if d in array.coords}
     if "Y" in axes and "X" in axes:
         return axes["Y"], axes["X"]
+    if {"y", "x"} <= set(array.dims) and any(is_projection(x.attrs) for x in array.coords.values()):
+        return "y", "x"  # A rotated image, whose projection also holds its place.
     for name, coordinate in array.coords.items():  # A curved grid.
         if coordinate.ndim == 2 and latitude_evidence(name, coordinate.attrs):
             rows, columns = coordinate.dims
@@ -86,7 +102,8 @@ def map_dims(array: xr.DataArray) -> tuple[Hashable, Hashable] | None:
 
 
 def is_projection(attrs: Attributes) -> bool:
-    return "grid_mapping_name" in attrs or "crs_wkt" in attrs
+    """Not where it is only that of control points, since x and y then count pixels."""
+    return ("grid_mapping_name" in attrs or "crs_wkt" in attrs) and "gcps" not in attrs
 
 
 def same_projection(a: Attributes, b: Attributes) -> bool:
@@ -103,5 +120,7 @@ def same_projection(a: Attributes, b: Attributes) -> bool:
 def is_level(name: Hashable, attrs: Attributes) -> bool:
     """Whether a coordinate tells heights or bands apart, which are features and not members."""
     words = "band|wavelength|channel|frequency|height|depth|altitude|level|p?lev|pressure|isobaric"
+    words += "|sigma|lvl|z$"
     vertical = attrs.get("axis") == "Z" or "positive" in attrs
+    vertical |= str(attrs.get("units")).lower() in ("hpa", "pa", "mbar", "millibars", "nm", "um")
     return vertical or bool(re.match(words, str(name), re.IGNORECASE))

@@ -13,7 +13,13 @@ import xarray as xr
 from streampca.engine.matrix import Matrix, Variable
 from streampca.engine.source import source_of
 from streampca.errors import DataError, OptionError
-from streampca.geography import is_projection, map_axis, same_projection
+from streampca.geography import (
+    in_convention_of,
+    is_longitude,
+    is_projection,
+    map_axis,
+    same_projection,
+)
 from streampca.kernels.buffers import Array
 from streampca.kernels.sums import BadValue
 from streampca.layout.space import Dims, Part, Space, check_numbers, same_units, spell
@@ -157,7 +163,10 @@ def _order(
     for dim, known in names.items():
         axis = part.feature_dims.index(known)
         if dim in dataset.coords and known in space.coords:
-            found = positions(dataset.variables[dim].values, space.coords[known].values, repr(dim))
+            theirs, ours = dataset.variables[dim].values, space.coords[known].values
+            if is_longitude(known, space.coords[known].attrs) and theirs.dtype.kind in "iuf":
+                theirs = in_convention_of(ours, theirs)
+            found = positions(theirs, ours, repr(dim))
             if found is not None:
                 index, moved[known] = index.take(found, axis), found
         elif variable.sizes[dim] != part.shape[axis]:

@@ -12,12 +12,9 @@ import xarray as xr
 from streampca.engine.source import is_dask, lazy, source_of
 from streampca.engine.views import Selected
 from streampca.errors import OptionError
-from streampca.geography import is_longitude
+from streampca.geography import ROUNDING, is_longitude
 from streampca.kernels.buffers import Array
 from streampca.options import suggest
-
-_ROUNDING = 1e-4
-"""Degrees by which float32 may miss a longitude, after a change of convention."""
 
 
 def _on_circle(values: Array, wanted: Any) -> Array:
@@ -25,12 +22,12 @@ def _on_circle(values: Array, wanted: Any) -> Array:
     values = values.astype(np.float64)
 
     def east_of(start: float) -> Array:
-        return (values - start + _ROUNDING) % 360 - _ROUNDING
+        return (values - start + ROUNDING) % 360 - ROUNDING
 
     if pd.api.types.is_list_like(wanted):
         return np.array([_on_circle(values, each) for each in wanted], int)
     if not isinstance(wanted, slice):
-        if not len(found := np.flatnonzero(np.abs(east_of(float(wanted))) <= _ROUNDING)):
+        if not len(found := np.flatnonzero(np.abs(east_of(float(wanted))) <= ROUNDING)):
             raise KeyError(wanted)
         return found[np.abs(values[found] - float(wanted)).argmin()]
     west, east = (None if end is None else float(end) for end in (wanted.start, wanted.stop))
@@ -40,12 +37,12 @@ def _on_circle(values: Array, wanted: Any) -> Array:
             x if x is None or least <= x <= least + 360 else (x - least) % 360 + least
             for x in (west, east)
         )
-        inside = values >= (-np.inf if west is None else west - _ROUNDING)
-        return np.flatnonzero(inside & (values <= (np.inf if east is None else east + _ROUNDING)))
+        inside = values >= (-np.inf if west is None else west - ROUNDING)
+        return np.flatnonzero(inside & (values <= (np.inf if east is None else east + ROUNDING)))
     if abs(east - west) >= 360:
         return np.arange(len(values))
     distance = east_of(west)
-    found = np.flatnonzero(distance <= (east - west) % 360 + _ROUNDING)
+    found = np.flatnonzero(distance <= (east - west) % 360 + ROUNDING)
     steps = np.diff(values)
     is_grid = (steps > 0).all() or (steps < 0).all()  # The longitudes of stations are none.
     if not is_grid or (np.abs(np.diff(distance[found]) - np.diff(values[found])) < 1).all():

@@ -96,7 +96,7 @@ def _stands_out(cells: list[str], below: list[list[str]]) -> bool:
     table = rows.apply(pd.to_numeric, errors="coerce")
     table = table.loc[:, table.iloc[0].notna()]
     (first, others), steps = (table.iloc[0], table.iloc[1:]), np.diff(table.to_numpy(float))
-    if not len(first):
+    if not len(first) or not first.is_unique:  # Names differ from each other.
         return False
     span = others.max() - others.min()
     outside = (first > others.max() + span) | (first < others.min() - span)
@@ -105,15 +105,20 @@ def _stands_out(cells: list[str], below: list[list[str]]) -> bool:
         return True
     if not ordered[0]:
         return False
-    counting = [[str(start + n) for n in range(len(cells))] for start in (0, 1)]
-    counted = cells in counting and (others % 1 > 0).to_numpy().mean() > 0.5
+    whole = all(re.fullmatch(r"\d+", cell) for cell in cells) and len(cells) > 1
+    years = (
+        whole
+        and first.between(1800, 2200).all()
+        and others.stack().between(1800, 2200).mean() < 0.5
+    )
+    counted = years or (whole and (others % 1 > 0).to_numpy().mean() > 0.5)
     even = np.isclose(steps, steps[:, :1]).all(axis=1) & (len(first) > 2)
     rare = (even[0] and even[1:].mean() < 0.2) or (len(first) > 4 and ordered[1:].mean() < 0.2)
     return bool(counted or rare)
 
 
 def _spelled_apart(cells: list[str], below: list[list[str]]) -> bool:
-    """Whether the rows below were printed in one fixed format that these numbers do not have."""
+    """Whether these numbers rise, and lack the one fixed format that all rows below have."""
 
     def spelling(cell: str) -> str:
         return re.sub(r"\d", "0", re.sub(r"^[+-]?\d*|(?<=[eE])[+-]?\d+", "", cell))
@@ -121,7 +126,9 @@ def _spelled_apart(cells: list[str], below: list[list[str]]) -> bool:
     written = [cell for row in below for cell in row if cell not in ABSENT]
     formats = set(map(spelling, written))
     padded = any(re.search(r"[.,]\d+0$|[eE]", cell) for cell in written)
-    return len(formats) == 1 and padded and not formats & set(map(spelling, cells))
+    steps = np.diff(pd.to_numeric([cell.replace(",", ".") for cell in cells], errors="coerce"))
+    rising = len(steps) > 1 and bool((steps > 0).all())
+    return rising and len(formats) == 1 and padded and not formats & set(map(spelling, cells))
 
 
 def _is_header(row: list[str], below: list[list[str]], name: str) -> bool:
@@ -130,14 +137,15 @@ def _is_header(row: list[str], below: list[list[str]], name: str) -> bool:
     numeric = [i for i, cells in enumerate(columns) if is_numeric(cells) and any(cells)]
     words = [i for i in numeric if not is_numeric([row[i]])]
     numbers = [i for i in numeric if i not in words and row[i] not in ABSENT]
-    if not numeric or len(words) > len(numbers):
+    # Above dates, only a header has a word, and only a sample has a date.
+    dated = [row[i] for i, cells in enumerate(columns) if all(map(_DATE_LIKE.fullmatch, cells))]
+    if not numeric or any(cell not in ABSENT and not re.search(r"\d", cell) for cell in dated):
         return True
-    # Dates have a word above them only in a header, and pandas leaves its index unnamed.
-    dated = [i for i, cells in enumerate(columns) if all(map(_DATE_LIKE.fullmatch, cells))]
-    if any(row[i] not in ABSENT and not re.search(r"\d", row[i]) for i in dated):
+    if len(words) > len(numbers) and not any(map(_DATE_LIKE.fullmatch, dated)):
         return True
     cells, others = [row[i] for i in numbers], [[line[i] for i in numbers] for line in below]
     odd = _stands_out(cells, others)
+    # pandas leaves its index unnamed.
     if odd and (words or (not row[0] and all(columns[0])) or _spelled_apart(cells, others)):
         return True
     if odd or words:
@@ -153,7 +161,7 @@ def _refuse_lost_samples(titles: list[list[str]], name: str) -> None:
     """Above a table without a header, a row of numbers is no title."""
     for row in titles:
         cells = [cell for cell in row if cell]
-        if 2 * sum(is_numeric([cell]) for cell in cells) > len(cells) and row[0][:1] != "#":
+        if 2 * sum(is_numeric([cell]) for cell in cells) >= len(cells) and row[0][:1] != "#":
             raise DataError(
                 f"{name} begins with a row of numbers that is not as wide as the others: "
                 f"{', '.join(cells)[:60]!r}. Mend or remove it."

@@ -53,7 +53,9 @@ ENVI = Format("ENVI", "raster", "read_raster", _ENVI, spread=True)
 FORMATS = [
     Format(".npy", "arrays", "read_npy", (".npy",), (b"\x93NUMPY",)),
     Format(".npz", "arrays", "read_npz", (".npz",), (b"PK",)),
-    Format("HDF5", "hdf5", "read_hdf5", (".h5", ".hdf5", ".he5", ".hdf"), (_HDF5,), spread=True),
+    Format(
+        "HDF5", "hdf5", "read_hdf5", (".h5", ".hdf5", ".he5", ".hdf", ".nxs"), (_HDF5,), spread=True
+    ),
     Format("netCDF", "netcdf", "read_netcdf", (".nc", ".nc4", ".cdf", ".netcdf"), (b"CDF", _HDF5)),
     Format("Parquet", "parquet", "read_parquet", (".parquet", ".parq", ".pq"), (b"PAR1",), True),
     Format("text", "text", "read_text", _TEXT, remote=True),

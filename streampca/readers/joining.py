@@ -18,7 +18,7 @@ from streampca.geography import is_projection, same_projection
 from streampca.kernels.buffers import Array
 from streampca.layout.alignment import positions
 from streampca.layout.space import same_units
-from streampca.readers.pooling import refuse_other_levels, refuse_repeats
+from streampca.readers.pooling import refuse_other_levels, refuse_other_meanings, refuse_repeats
 from streampca.storage.contents import EXACT_TYPE, Contents, Field, same_values
 from streampca.storage.packing import too_long
 
@@ -95,6 +95,7 @@ def _matched(first: Contents, other: Contents, dim: str) -> Contents:
     for name, field in first.variables.items():
         if field.dims != (dims := other.variables[name].dims):
             raise differs(f"{name!r} has the dimensions {dims}, not {field.dims}.")
+    refuse_other_meanings(first, other)
     other = _in_column_order(first, other)
     for name, size in first.sizes.items():
         if name != dim and size != other.sizes[name]:

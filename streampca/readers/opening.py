@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from importlib.metadata import entry_points
 from typing import Any
@@ -43,8 +44,19 @@ def _is_unfinished(location: Location) -> bool:
     return not location.on_web and work_folder(location).exists()
 
 
+def _refuse_old_versions(folder: Location, names: Iterable[str]) -> None:
+    """A Delta Lake table keeps the files that its log has removed."""
+    for name in (name for name in names if name.startswith("_delta_log/")):
+        if "checkpoint" in name or b'"remove"' in ((folder / name).read() or b""):
+            raise FileError(
+                f"{folder} is a Delta Lake table, whose folder may hold rows that it has removed. "
+                "Give the list of its current files."
+            )
+
+
 def _in_folder(folder: Location) -> list[Location]:
-    names = [n for n in folder.files() if not any(p[:1] in "._" for p in n.split("/"))]
+    _refuse_old_versions(folder, files := folder.files())
+    names = [n for n in files if not any(p[:1] in "._" for p in n.split("/"))]
     stores = {name.partition(".zarr/")[0] + ".zarr" for name in names if ".zarr/" in name}
     found = [
         folder / n

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from streampca.errors import DataError
 from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
 from streampca.readers import arrow
@@ -56,7 +57,7 @@ class ParquetTable:
         ]
 
 
-def _partition(location: Location, stored: list[str]) -> dict[str, Any]:
+def _partition(location: Location) -> dict[str, Any]:
     """What the folders right above the file say, if they are named as in "site=x/year=2020"."""
     folders = location.path.split("/")[-2::-1]
     found: dict[str, Any] = {}
@@ -64,7 +65,7 @@ def _partition(location: Location, stored: list[str]) -> dict[str, Any]:
         name, _, text = map(unquote, folder.partition("="))
         whole = re.fullmatch(r"-?\d{1,18}", text)
         found[name] = None if text == _HIVE_NULL else int(text) if whole else text
-    return {name: value for name, value in found.items() if name not in stored}
+    return found
 
 
 @dataclass(frozen=True)
@@ -108,20 +109,34 @@ def _declared_labels(schema: pa.Schema) -> list[str]:
     return [name for name in names if name in schema.names]
 
 
+def _refuse_vectors(location: Location, columns: list[pa.Field]) -> None:
+    """Spark keeps its vectors in structs. They must not quietly become labels."""
+    for column in (each for each in columns if pa.types.is_struct(each.type)):
+        if any(
+            pa.types.is_list(x.type) and pa.types.is_floating(x.type.value_type)
+            for x in column.type
+        ):
+            raise DataError(
+                f"In {location}, column {column.name!r} is a struct with lists of numbers. Save "
+                "those as a list column, as Spark's vector_to_array does, or put it in `labels`."
+            )
+
+
 def read_parquet(location: Location, options: OpenOptions) -> Contents:
     with _open(location) as file:
         schema, opened = file.schema_arrow, _Opened(file)
         if not file.metadata.num_rows:
             raise NoRows(f"{location} has no rows.")
-        partition = _partition(location, schema.names)
+        if options.columns is None:
+            _refuse_vectors(location, [x for x in schema if x.name not in (options.labels or ())])
+        folders = _partition(location)
+        partition = {name: value for name, value in folders.items() if name not in schema.names}
         columns = [arrow.column_of(each, opened.head, opened.has_nulls) for each in schema]
         columns += [
             Column(name, np.dtype(np.int64 if isinstance(value, int) else object))
             for name, value in partition.items()
         ]
-        own = [
-            n for n in (*_declared_labels(schema), *partition) if n not in (options.columns or ())
-        ]
+        own = [n for n in (*_declared_labels(schema), *folders) if n not in (options.columns or ())]
         features, labels = sort_columns(
             str(location),
             columns,

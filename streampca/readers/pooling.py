@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -81,8 +82,12 @@ class _Run:
             fields = self.contents.variables.values()
             along = [f for f in fields if self.dim in f.dims] or fields
             parts = (_read(each, self.dim, slice(at, at + 1)).ravel() for each in along)
-            picked = [x[:: len(x) // _SKETCH | 1] for x in parts if x.dtype.kind in "biuf"]
-            self.sketches[label] = np.concatenate([[], *picked])
+            numbers = (x for x in parts if x.dtype.kind in "biuf")
+            # Sorted, the same dates are recognised on a grid that was flipped or turned.
+            ordered = map(np.sort, numbers) if holds_dates(self.labels.values) else numbers
+            self.sketches[label] = np.concatenate(
+                [[], *(x[:: len(x) // _SKETCH | 1] for x in ordered)]
+            )
         return self.sketches[label]
 
 
@@ -109,36 +114,56 @@ def _runs(parts: Sequence[Contents], dims: Sequence[str]) -> list[_Run]:
     return [run for run in runs if run.length and run.ends.notna().all()]
 
 
-def _meetings(runs: list[_Run]) -> Iterator[tuple[_Run, _Run, Any]]:
-    """Pairs that share a label. Where two runs overlap, one holds the other's last label."""
-    ending = defaultdict(list)
-    for run in runs:
-        ending[run.ends[1]].append(run)
+def _holders(runs: list[_Run]) -> dict[Any, list[_Run]]:
+    """The runs that hold each of some labels. Where two overlap, one holds an end of the other."""
+    holders = defaultdict(list)
     try:
-        lasts = pd.Index(list(ending)).sort_values()
-        spans = [lasts[lasts.slice_indexer(run.ends.min(), run.ends.max())] for run in runs]
+        ends = pd.Index(list({end for run in runs for end in run.ends})).sort_values()
+        spans = [ends[ends.slice_indexer(run.ends.min(), run.ends.max())] for run in runs]
     except TypeError:  # Dates of different calendars are not the same dates.
-        return
+        return {}
     for run, within in zip(runs, spans, strict=True):
         # A few tell: forecasts for overlapping days would otherwise all be read.
         for label in dict.fromkeys([*within[:2], *within[-2:]]):
-            others = [other for other in ending[label] if other is not run]
-            if others and (label == run.ends[1] or label in run.index):
-                yield from ((other, run, label) for other in others)
+            if label in run.ends or label in run.index:
+                holders[label].append(run)
+    return {label: found for label, found in holders.items() if len(found) > 1}
 
 
 def refuse_repeats(parts: Sequence[Contents], sample_dims: Sequence[str]) -> None:
     """Members of an ensemble share their dates too, and may share their first values."""
-    for a, b, label in _meetings(_runs(parts, sample_dims)):
-        if _alike(a.sketch(label), b.sketch(label)):
-            first = a.index[a.index.isin(b.index)][0]
-            if _alike(a.sketch(first), b.sketch(first)):
-                span = first if first == label else f"{first} to {label}"
+    for label, runs in _holders(_runs(parts, sample_dims)).items():
+        # In the order of their sums, runs with the same values are neighbours.
+        sums = [np.nansum(run.sketch(label)) for run in runs]
+        for a, b in pairwise(runs[place] for place in np.argsort(sums, kind="stable")):
+            if not _alike(a.sketch(label), b.sketch(label)):
+                continue
+            shared = a.index[a.index.isin(b.index)]
+            if _alike(a.sketch(middle := shared[len(shared) // 2]), b.sketch(middle)):
+                span = f"{shared[0]} to {shared[-1]}" if len(shared) > 1 else middle
                 raise DataError(
                     f"{a.contents.name} and {b.contents.name} hold the same values for {span}, "
                     "which would count twice. Leave one out, or open each with a `select` that "
                     "leaves no overlap and give those as a list."
                 )
+
+
+def refuse_other_meanings(first: Contents, other: Contents) -> None:
+    """Variables in the same place may still say that they are other quantities or other bands."""
+    for name, ours in first.variables.items():
+        theirs = other.variables.get(name) or next(iter(other.variables.values()))
+        a, b = (each.attrs.get("standard_name") for each in (ours, theirs))
+        if a and b and a != b:
+            raise DataError(
+                f"{first.name} holds {a} and {other.name} holds {b}. To analyse them side by "
+                "side, give them different names, and give xarray.merge of both."
+            )
+        a, b = (each.attrs.get("long_name") for each in (ours, theirs))
+        if isinstance(a, tuple) and isinstance(b, tuple) and a != b and set(a) == set(b):
+            raise DataError(
+                f"{other.name} has the bands {b}, and {first.name} has them as {a}. Put them in "
+                "one order."
+            )
 
 
 def refuse_other_levels(first: Contents, other: Contents) -> None:
@@ -155,16 +180,15 @@ def refuse_other_levels(first: Contents, other: Contents) -> None:
 
 def refuse_other_variables(first: Contents, other: Contents, sample_dims: Sequence[str]) -> None:
     """Arrays of other names are other quantities, unless they are undated and differ in size."""
+    refuse_other_meanings(first, other)
     if len(first.variables) != 1 or len(other.variables) != 1:
         return  # Datasets are matched by name.
     ((ours, a),), ((theirs, b),) = first.variables.items(), other.variables.items()
-    standard = {each.attrs.get("standard_name") for each in (a, b)} - {None}
-    agreed = len(standard) == 1 and all("standard_name" in each.attrs for each in (a, b))
-    if len(standard) < 2 and (ours == theirs or UNNAMED in (ours, theirs) or agreed):
+    agreed = all("standard_name" in each.attrs for each in (a, b))
+    if ours == theirs or UNNAMED in (ours, theirs) or agreed:
         return
     dated = any(holds_dates(each.values) for each in first.coords.values())
-    alike = all(first.sizes.get(dim) == other.sizes.get(dim) for dim in sample_dims)
-    if len(standard) > 1 or dated or alike:
+    if dated or all(first.sizes.get(dim) == other.sizes.get(dim) for dim in sample_dims):
         raise DataError(
             f"{first.name} holds the variable {ours!r} and {other.name} holds {theirs!r}. To "
             "analyse them side by side, give xarray.merge of both. If they are more samples of "

@@ -117,7 +117,8 @@ def _is_opacity(file: Any, band: int) -> bool:
         [file.read(band, window=((y, y + 1), (0, file.width)))[0] for y in rows]
     )
     shown = sample[sample != 0]
-    return bool(4 * np.count_nonzero(shown == shown.max(initial=0)) >= len(shown))
+    opaque = np.count_nonzero(shown == shown.max(initial=0))
+    return bool(opaque >= 0.75 * len(shown) or len(np.unique(shown)) <= 4)
 
 
 def _masks(file: Any) -> tuple[Masks, list[int]]:
@@ -131,17 +132,18 @@ def _masks(file: Any) -> tuple[Masks, list[int]]:
     elif alpha:
         log.warning("Band %d of %s is called alpha but varies, so it is data.", alpha, file.name)
         alpha = alpha if "alpha" in flags else None
-    good = re.findall(r"[\d.]+(?:[eE][+-]?\d+)?", file.tags(ns="ENVI").get("bbl", ""))
+    header = {key.lower(): text for key, text in file.tags(ns="ENVI").items()}
+    good = re.findall(r"[\d.]+(?:[eE][+-]?\d+)?", header.get("bbl", ""))
     if good and len(good) != file.count:
         raise FileError(
             f"The header of {file.name} has {len(good)} bands in bbl, not {file.count}. Mend it."
         )
     bad = frozenset(band for band, flag in enumerate(good, 1) if not float(flag))
-    return Masks(flags == {"per_dataset"}, alpha, bad), bands
+    return Masks("per_dataset" in flags and "alpha" not in flags, alpha, bad), bands
 
 
 def _labels(image: Any) -> dict[str, Field]:
-    if image.rio.crs and {"x", "y"} <= set(image.coords):
+    if image.rio.crs and not image.rio.get_gcps() and {"x", "y"} <= set(image.coords):
         image = image.rio.write_coordinate_system()
     return {name: Field(c.dims, c.values, dict(c.attrs)) for name, c in image.coords.items()}
 
@@ -162,13 +164,17 @@ def read_raster(location: Location, _options: OpenOptions) -> Contents:
             RawArray(path, offset, whole.shape, whole.dtype).check()
         masks, bands = _masks(file)
         places = np.array(bands) - 1
-        image = whole.isel(band=places)
+        image = whole if len(bands) == file.count else whole[places]
         dtype = image.dtype if masks == Masks() else np.result_type(image.dtype, np.float32)
         together = len(bands) if file.profile.get("interleave") == "pixel" else 1
         chunks = (together, *file.block_shapes[0])
         source = Raster(path, tuple(bands), file.shape, dtype, chunks, masks)
         coords = _labels(image)
-        dropped = {*coords, "scales", "offsets"}
+        # rioxarray gives the first band's tags as the whole image's.
+        tags = [file.tags(band) for band in bands]
+        limits = ("valid_range", "valid_min", "valid_max")
+        uneven = (name for name in limits if len({each.get(name) for each in tags}) > 1)
+        dropped = {*coords, *uneven, "scales", "offsets"}
         attrs = {
             name: value
             for name, value in image.attrs.items()

@@ -31,10 +31,13 @@ _LABEL_WORDS = {
     *("id", "ids", "uid", "uuid", "guid", "rowid", "key", "idx", "index", "unnamed"),
     *("date", "datetime", "time", "timestamp", "epoch", "datum"),
 }
-"""A name that begins or ends with one of these is like a label's."""
+"""A name with one of these words is like a label's."""
 _LABEL_NAMES = re.compile(
-    r"year|yr|month|week|day|doy|hour|minute|second|ts|dt|yyyy(mm(dd)?)?|row( (no|num|number))?"
-    r"|.*(date|timestamp)|(?:user|item|sample|object|unix|date)(id|time)|(created|updated) at"
+    r"(\w+ )?year|yr|month|week|day|doy|hour|minute|second|ts|dt|yyyy(mm(dd)?)?|yearmo(da)?"
+    r"|row( (no|num|number))?|(created|updated) at|\w*(date|timestamp)|date\w*|unix\w*( \w+)?|\w+id"
+)
+_ENDING_IN_ID = re.compile(
+    r"\w*(acid|lipid|humid|fluid|liquid|solid|grid|valid|oid|mid|arid|paid|bid)"
 )
 
 
@@ -103,7 +106,10 @@ def refuse_rounding(values: Array, dtype: np.dtype[Any], name: Any, where: str) 
 def _named_like_a_label(column: Column) -> bool:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.sub(r"[(\[].*", "", str(column.name)))
     words = re.findall(r"[^\W\d_]+", spaced.lower()) or [""]
-    named = {words[0], words[-1]} & _LABEL_WORDS or _LABEL_NAMES.fullmatch(" ".join(words))
+    name = " ".join(words)
+    named = set(words) & _LABEL_WORDS or (
+        _LABEL_NAMES.fullmatch(name) and not _ENDING_IN_ID.fullmatch(name)
+    )
     return column.unnamed or bool(named)
 
 
@@ -115,6 +121,7 @@ def _refuse_labels(where: str, features: list[Column], head: Head, in_file: bool
         named = in_file and _named_like_a_label(column)
         if (values := head(column, named or (in_file and lists))) is None:
             continue
+        values = values[~np.isnan(values)]
         if not len(values) or (values.dtype.kind == "f" and (values != np.rint(values)).any()):
             continue
         if rises(values):

@@ -87,6 +87,8 @@ def _name_projection(dataset: xr.Dataset, variables: dict[str, xr.Variable]) -> 
         named = attrs.get("grid_mapping", array.encoding.get("grid_mapping"))
         if named in projections:
             attrs["grid_mapping"] = named
+        elif named in variables and "gcps" in variables[named].attrs:
+            attrs.pop("grid_mapping", None)
         elif named is None and len(projections) == 1 and map_dims(array):
             attrs["grid_mapping"] = projections[0]
 

@@ -12,9 +12,10 @@ import numpy as np
 import xarray as xr
 
 from streampca.errors import DataError
-from streampca.geography import is_projection, is_time, map_dims
+from streampca.geography import is_level, is_longitude, is_projection, is_time, map_dims
 from streampca.storage.conventions import BOUNDS, jsonable
 from streampca.storage.encoding import encoded_dataset
+from streampca.storage.packing import too_long
 
 FILL = 9.969209968386869e36
 """The format's own mark for missing floats. NCO does not recognise NaN as one."""
@@ -80,6 +81,13 @@ def _attributes(attrs: Mapping[Any, Any], names: dict[str, str]) -> dict[str, An
 def _storable(name: str, variable: xr.Variable) -> xr.Variable:
     if variable.dtype.kind == "c":
         raise DataError(f"{name} is complex, which netCDF does not hold. Use .zarr.")
+    if " since " in str(variable.attrs.get("units")) and variable.chunks is None:
+        # NCO keeps a time's type when it averages or changes units, and would round whole days.
+        times = variable.values
+        if times.dtype == np.int64 and not too_long(
+            times[known := times != np.iinfo(np.int64).min]
+        ):
+            return xr.Variable(variable.dims, np.where(known, times, np.nan), variable.attrs)
     if variable.dtype == bool:
         return xr.Variable(
             variable.dims, variable.data.astype("i1"), variable.attrs | {"dtype": "bool"}
@@ -109,6 +117,34 @@ def _describe_map(dataset: xr.Dataset, variables: dict[str, xr.Variable]) -> Non
                     attrs.update({"axis": axis, **(geographic if degrees else projected), **attrs})
 
 
+def _unwrap_longitudes(variables: dict[str, xr.Variable]) -> None:
+    """A region across the seam runs 350, 355, 0, 5. CF and CDO need −10, −5, 0, 5."""
+    for name, lon in list(variables.items()):
+        if lon.dims != (name,) or lon.dtype.kind not in "if" or not is_longitude(name, lon.attrs):
+            continue
+        steps = np.diff(lon.values)
+        if np.count_nonzero(steps <= 0) == 1 and steps.min() < -180 and lon[-1] < lon[0]:
+            before = np.arange(lon.size) <= steps.argmin()
+            turns = xr.Variable(name, -360 * before if lon[0] >= 180 else 360 * ~before)
+            for key in {name, str(lon.attrs.get("bounds"))} & set(variables):
+                each = variables[key]
+                variables[key] = each.copy(data=(each + turns).data.astype(each.dtype))
+
+
+def _one_vertical(
+    dataset: xr.Dataset, variables: dict[str, xr.Variable], attrs: dict[str, Any], time: Hashable
+) -> None:
+    """CDO allows one vertical axis. Beside components or bands, a height labels the whole file."""
+    heights = {str(n) for n, x in dataset.coords.items() if not x.ndim and is_level(n, x.attrs)}
+    for name, array in dataset.data_vars.items():
+        own = variables[str(name)].attrs
+        listed = own.get("coordinates", "").split()
+        if set(array.dims) - {time, *(map_dims(array) or array.dims)} and heights & set(listed):
+            own["coordinates"] = " ".join(word for word in listed if word not in heights)
+            shared = {*attrs.get("coordinates", "").split(), *heights}
+            attrs["coordinates"] = " ".join(sorted(shared))
+
+
 def _expected_order(array: xr.DataArray, time: Hashable) -> list[Hashable]:
     """Time comes first, and a map's rows and columns last."""
     last = [dim for dim in map_dims(array) or () if dim != time]
@@ -119,9 +155,14 @@ def _expected_order(array: xr.DataArray, time: Hashable) -> list[Hashable]:
 def layout_of(dataset: xr.Dataset) -> Layout:
     variables, attrs = encoded_dataset(dataset)
     _describe_map(dataset, variables)
+    _unwrap_longitudes(variables)
     names = _legal_names([*dataset.dims, *variables])
     used = (dim for array in dataset.data_vars.values() for dim in array.dims)
     time = next((d for d in used if d in dataset.coords and is_time(dataset.variables[d])), None)
+    if time is None:  # Maps by component and level: CDO reads those only as steps and levels.
+        stacks = (x for x in dataset.data_vars.values() if x.ndim == 4 and map_dims(x))
+        time = next((_expected_order(x, None)[0] for x in stacks), None)
+    _one_vertical(dataset, variables, attrs, time)
     orders = {str(name): _expected_order(x, time) for name, x in dataset.data_vars.items()}
     stored, moved = dict[str, xr.Variable](), {}
     for name, variable in variables.items():

@@ -110,6 +110,15 @@ def _numbers(value: Any) -> Array:
 
 def _stored_type(raw: np.dtype[Any], attrs: Mapping[str, Any]) -> np.dtype[Any]:
     """netCDF-3 has no unsigned integers, and OPeNDAP no signed bytes, so `_Unsigned` says."""
+    limits = _numbers(attrs.get("valid_range"))
+    if (
+        raw == np.int8
+        and limits.dtype.kind == "i"
+        and len(limits) == 2
+        and "_Unsigned" not in attrs
+    ):
+        # The older way to say it of bytes is a range that only unsigned ones have.
+        return np.dtype(np.uint8 if limits[0] >= 0 and 127 < limits[1] <= 255 else np.int8)
     kind = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower(), raw.kind)
     return np.dtype(f"{kind}{raw.itemsize}") if raw.kind in "iu" else raw.newbyteorder("=")
 

@@ -55,7 +55,19 @@ def save(frame, name):
 
 @pytest.mark.parametrize("name", ["in.csv", "in.parquet"])
 @pytest.mark.parametrize(
-    "column", ["id", "userId", "Sample ID", "Unnamed: 0", "DATE", "time (s)", "year", "created_at"]
+    "column",
+    [
+        "id",
+        "userId",
+        "Sample ID",
+        "Unnamed: 0",
+        "DATE",
+        "time (s)",
+        "year",
+        "created_at",
+        "patientid",
+        "SK_ID_CURR",
+    ],
 )
 def test_whole_numbers_named_like_labels_are_asked_about(name, column):
     whole = np.random.default_rng(0).permutation(40)
@@ -173,3 +185,51 @@ def test_other_projections_share_their_bands_but_not_their_places():
     shutil.copy("a.tif", "b.tif")
     with refused("count twice"):
         spca.fit(names, feature_dims="band")
+
+
+@pytest.mark.parametrize("first", ["0,1,0.5", "0,0,0", "-9999,-9999,-9999"])
+def test_a_first_sample_that_was_typed_by_hand_is_kept(first):
+    Path("in.csv").write_text(
+        f"{first}\n" + FRAME.to_csv(header=False, index=False, float_format="%.3f")
+    )
+    try:
+        assert len(spca.open("in.csv")) == 41
+    except spca.StreamPCAError as error:
+        assert "header=True or header=False" in str(error)
+
+
+@pytest.mark.parametrize("first", ["country,2018,2019,2020", "sample,443,482,561"])
+def test_a_header_of_numbers_is_no_sample(first):
+    frame = (FRAME * np.geomspace(1, 1e3, 40)[:, None]).cumsum(axis=1).rename(index="s{}".format)
+    Path("in.csv").write_text(f"{first}\n" + frame.to_csv(header=False))
+    with refused("header=True or header=False"):
+        spca.open("in.csv")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda x: x.sortby("lat", False), lambda x: x.T, lambda x: x + (x.time == x.time[11])],
+)
+def test_an_overlap_is_seen_on_a_turned_grid_and_with_a_revised_end(change):
+    field()[:24].to_netcdf("a.nc"), change(field()[12:]).rename("sst").to_netcdf("b.nc")
+    with refused("count twice"):
+        spca.fit("*.nc", sample_dims="time")
+
+
+def test_one_name_for_two_quantities():
+    for number, name in enumerate(["air_temperature", "dew_point_temperature"]):
+        field(seed=number).assign_attrs(standard_name=name).to_netcdf(f"{number}.nc")
+    with refused("holds air_temperature.*holds dew_point"):
+        spca.fit("*.nc", sample_dims="time")
+
+
+def test_removed_rows_of_a_delta_table_and_sparks_vectors():
+    os.makedirs("table/_delta_log")
+    FRAME.to_parquet("table/0.parquet")
+    Path("table/_delta_log/0.json").write_text('{"add": {"path": "0.parquet"}}')
+    close(spca.open("table"), VALUES)
+    Path("table/_delta_log/1.json").write_text('{"remove": {"path": "0.parquet"}}')
+    FRAME.assign(v=[{"type": 1, "values": [0.5, 1.5]}] * 40).to_parquet("spark.parquet")
+    for path, cause in ("table", "Delta Lake"), ("spark.parquet", "vector_to_array"):
+        with refused(cause):
+            spca.open(path)

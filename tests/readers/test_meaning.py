@@ -82,6 +82,11 @@ RANGES = {
         {"_Unsigned": "true", "scale_factor": f4(0.004), "valid_range": f4([0, 0.9])},
         [0, 0.8, NAN],
     ),
+    "unsigned by its range": (
+        np.uint8([200, 254]).view("i1"),
+        {"valid_range": np.int16([0, 250])},
+        [200, NAN],
+    ),
     "unsigned alone": (np.int8([1, -1]), {"_Unsigned": "true"}, [1, 255]),
     "a double on float32": (f4([0.1, 0.2]), {"valid_max": 0.1}, [0.1, NAN]),
     "left behind by unpacking": (
@@ -143,6 +148,13 @@ def scene(name, values, **options):
 
 def test_a_fourth_band_that_is_a_measurement_is_kept():
     scene("in.tif", values := np.random.default_rng(0).integers(1, 200, (4, 9, 9)).astype("u1"))
+    same(spca.open("in.tif"), values)
+
+
+def test_one_bands_valid_range_is_not_anothers():
+    scene("in.tif", values := np.uint16([[[5, 9]], [[500, 900]]]))
+    with rasterio.open("in.tif", "r+") as file:
+        file.update_tags(1, valid_range="0, 100"), file.update_tags(2, valid_range="0, 1000")
     same(spca.open("in.tif"), values)
 
 

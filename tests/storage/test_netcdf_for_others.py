@@ -7,6 +7,7 @@ import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 import rioxarray
 import xarray as xr
 
@@ -121,3 +122,41 @@ def test_lazy_text_is_written_and_complex_numbers_are_refused():
     xr.testing.assert_equal(xr.load_dataarray("out.nc"), data)
     with refused("complex.*zarr"):
         spca.write(data * 1j, "complex.nc")
+
+
+def test_a_region_across_the_seam_is_one_piece_and_still_fits_its_model(program):
+    spca.write(field(), "globe.nc")
+    region = spca.open("globe.nc", select={"lon": slice(-80, 80)})
+    spca.write(region, "region.nc")
+    assert spca.open("region.nc").lon.values.tolist() == [-80, -40, 0, 40, 80]
+    mean = ("cdo", "-s", "outputf,%.10g", "-fldmean")
+    cut = program(*mean, "-sellonlatbox,-80,80,-90,90", "globe.nc")
+    close(numbers(program(*mean, "region.nc")), numbers(cut), 1e-8)
+    model = spca.fit(region, 2, sample_dims="time")
+    close(model.transform("region.nc"), model.transform(region))
+
+
+def test_nco_averages_times_and_cdo_reads_patterns_with_heights(program):
+    spca.write(field()[:2], "two.nc")
+    program("ncra", "two.nc", "mean.nc")
+    assert xr.load_dataset("mean.nc").time[0] == pd.Timestamp("2000-01-16T12")
+    levels = xr.concat([field(seed=1), field(seed=2)], pd.Index([500.0, 850], name="plev"))
+    for data in field().assign_coords(height=((), 2.0, {"axis": "Z", "units": "m"})), levels:
+        patterns = spca.fit(data, 3, sample_dims="time").patterns
+        spca.write(patterns, "patterns.nc", overwrite=True)
+        sums = numbers(program("cdo", "-s", "outputf,%.10g", "-fldsum", "patterns.nc"))
+        close(sums, patterns.sum(["lat", "lon"]).values.ravel(), 1e-8)
+        xr.testing.assert_equal(spca.open("patterns.nc"), patterns)
+
+
+def test_a_rotated_scene_and_one_that_gdal_made_from_netcdf(program):
+    turned = rasterio.Affine(20, 5, 5e5, 5, -20, 4e6)
+    with rasterio.open("in.tif", "w", "GTiff", 14, 12, 20, "EPSG:32616", turned, "float32") as file:
+        file.write(cube()[:12, :14].transpose("band", ...))
+    spca.write(scores := spca.fit("in.tif", 2, feature_dims="band").transform("in.tif"), "out.nc")
+    place = turned * (3.5, 2.5)
+    found = program("gdallocationinfo", "-valonly", "-geoloc", "out.nc", *place)
+    close(numbers(found), scores[2, 3], 1e-6)
+    spca.write(field(), "field.nc")
+    program("gdal_translate", "field.nc", "field.tif")
+    close(spca.open("field.tif"), field()[:, ::-1])
