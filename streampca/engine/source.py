@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import uuid
+import os
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -64,7 +64,7 @@ def origins(*sources: Any) -> tuple[Origin, ...]:
 
 def fresh_identity() -> str:
     """An identity for one opening of a file, so that no cluster serves values from an earlier."""
-    return uuid.uuid4().hex
+    return os.urandom(16).hex()
 
 
 def density(source: Any) -> float:

@@ -15,6 +15,9 @@ from streampca.kernels.precision import is_coarse
 from streampca.kernels.sums import BadValue, Sums, add_products, empty, merge
 from streampca.options import Missing
 
+_CHECK_EVERY = 8
+"""One in so many float32 products has its diagonal repeated in float64."""
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -122,10 +125,10 @@ def _plain(values: Any, recipe: Recipe, single: bool) -> Sums | None:
     step = cached_rows(m) if recipe.diagonal else product_rows(m)
     ones, totals = np.ones(min(n, step), shift.dtype), np.zeros(m)
     scatter = np.zeros(m if recipe.diagonal else (m, m))
-    rounding = peaks = None
+    rounding, checked, peaks = np.zeros(m), 0, None
     if single:
         usual, peaks = np.median(np.square(pilot - shift).sum(axis=1)), np.zeros(m)
-    for rows, buffer in shifted(values, shift, step):
+    for number, (_, buffer) in enumerate(shifted(values, shift, step)):
         totals += np.dot(ones[: len(buffer)], buffer)
         if not np.isfinite(totals).all():
             return None
@@ -135,11 +138,12 @@ def _plain(values: Any, recipe: Recipe, single: bool) -> Sums | None:
             if not product.trace() <= 16 * len(buffer) * usual:
                 return None  # A spike swamps the samples beside it, which float64 would keep.
             peaks += product.diagonal().astype(np.float64) ** 2
-        if single and rows.start == 0:
+        if single and number % _CHECK_EVERY == 0:
             exact = np.einsum("ij,ij->j", buffer, buffer, dtype=np.float64)
-            rounding = (product.diagonal() - exact) * n / len(buffer)
+            rounding, checked = rounding + (product.diagonal() - exact), checked + len(buffer)
     add_products(scatter, totals[None] / n, np.array([-n]))
-    return replace(_sums(n, n, shift, totals / n, scatter), rounding=rounding, peaks=peaks)
+    sums = _sums(n, n, shift, totals / n, scatter)
+    return replace(sums, rounding=rounding * n / checked, peaks=peaks) if single else sums
 
 
 def _product(buffer: Array) -> Array:

@@ -237,8 +237,6 @@ def _unpacked(variable: xr.Variable) -> xr.Variable:
 
 
 def _unpacked_block(block: Array, packing: Packing, block_info: Any = None) -> Array:
-    if not packing.scale.ndim and not packing.offset.ndim:
-        return packing(block)
     return packing.within(tuple(slice(*span) for span in block_info[0]["array-location"]))(block)
 
 

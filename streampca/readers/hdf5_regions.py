@@ -95,12 +95,14 @@ def read_region(path: str, name: str, region: Box) -> Array:
         dataset, finish = h5py.Dataset(handle, readonly=True), None
         if any(span.stop > length for span, length in zip(region, dataset.shape, strict=True)):
             raise EOFError(f"{name} has become shorter since the file was opened")
-        _require_filters(path, dataset)
         large = math.prod(extent(region)) * dataset.dtype.itemsize >= _SMALL_READ
         if large and _is_plain(dataset, file):
             finish = (
                 _inflating(dataset, region) if dataset.chunks else _mapping(path, dataset, region)
             )
         if finish is None:
+            with suppress(OSError):
+                return dataset[region]
+            _require_filters(path, dataset)
             return dataset[region]
     return finish()

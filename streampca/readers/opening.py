@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable
+import stat
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -79,25 +81,38 @@ def _in_folder(folder: Location) -> list[Location]:
     return found
 
 
+def _identity(file: Location, resolve: Callable[[str], str]) -> Any:
+    """What is the same for all the names of one file."""
+    if file.fs is not None:
+        return file
+    try:
+        found = os.stat(file.path)
+    except OSError:
+        raise FileError(
+            f"{file} is a link to {os.path.realpath(file.path)}, which is not there. Mend or "
+            "remove the link."
+        ) from None
+    if found.st_ino and found.st_nlink > 1 and stat.S_ISREG(found.st_mode):
+        return found.st_dev, found.st_ino
+    # Some mounts number all files alike, so only hard links go by the number.
+    if os.path.islink(file.path):
+        return os.path.realpath(file.path)
+    folder, name = os.path.split(file.path)
+    return os.path.join(resolve(folder), name)
+
+
 def _once_each(files: list[Location]) -> list[Location]:
     """Without the second names of files. A link gives way to the file that it leads to."""
-    kept: dict[Any, Location] = {}
-    for file in sorted(files, key=lambda file: file.fs is None and os.path.islink(file.path)):
-        key: Any = file
-        if file.fs is None:
-            if not os.path.exists(file.path):
-                raise FileError(
-                    f"{file} is a link to {os.path.realpath(file.path)}, which is not there. "
-                    "Mend or remove the link."
-                )
-            found = os.stat(file.path)  # Some mounts number no files, or all alike.
-            linked = found.st_ino and found.st_nlink > 1 and not os.path.isdir(file.path)
-            key = (found.st_dev, found.st_ino) if linked else os.path.realpath(file.path)
-        if key in kept:
-            log.warning("%s is the same file as %s, so it is read once.", file, kept[key])
-        kept.setdefault(key, file)
-    wanted = set(kept.values())
-    return [file for file in dict.fromkeys(files) if file in wanted]
+    kept, resolve = dict[Any, Location](), cache(os.path.realpath)
+    for file in files:
+        if (first := kept.get(key := _identity(file, resolve))) is None:
+            kept[key] = file
+            continue
+        log.warning("%s is the same file as %s, so it is read once.", file, first)
+        if first.fs is None and os.path.islink(first.path):
+            del kept[key]
+            kept[key] = file
+    return list(kept.values())
 
 
 def find_files(path: Any, storage_options: dict[str, Any] | None = None) -> list[Location]:

@@ -93,7 +93,7 @@ class Location:
     def name(self) -> str:
         return os.path.basename(self.path)
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         return os.path.splitext(self.path)[1].lower()
 

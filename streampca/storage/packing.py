@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ EXACT_WHOLES = 2**53
 Limits = tuple[Any, Any]
 """The least and the greatest valid value, each infinite where none is declared."""
 _UNLIMITED = (-math.inf, math.inf)
+_NO_NUMBERS = np.zeros(0)
 
 
 def without_packing(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -51,7 +53,14 @@ class Packing:
     offset: Array
     """Each is one number or, as for the bands of an image, broadcasts against the variable."""
 
+    @cached_property
+    def _scaled(self) -> bool:
+        return bool((self.scale != 1).any() or (self.offset != 0).any())
+
     def within(self, region: Box) -> Packing:
+        if not self.scale.ndim and not self.offset.ndim:
+            return self
+
         def part(factors: Array) -> Array:
             spans = zip(region, factors.shape, strict=False)
             return factors[tuple(span if n > 1 else slice(None) for span, n in spans)]
@@ -71,7 +80,7 @@ class Packing:
                 "Leave it out with `variable`, or open it with xarray to keep its integers."
             )
         values = raw.astype(self.dtype, copy=False)
-        if (self.scale != 1).any() or (self.offset != 0).any():
+        if self._scaled:
             values = values * self.scale + self.offset
         for absent in tests:
             values = np.where(absent, np.nan, values)
@@ -98,14 +107,16 @@ class Unpacked:
 
 def _numbers(value: Any) -> Array:
     """An attribute as a vector. Some producers write numbers as text, as in "0, 10000"."""
+    if value is None:
+        return _NO_NUMBERS
     if isinstance(value, str):
         try:
             words = value.strip("[]{}() ").replace(",", " ").split()
             return np.array([int(x) if x.lstrip("-").isdigit() else float(x) for x in words])
         except ValueError:
-            return np.zeros(0)
-    numbers = np.ravel(() if value is None else value)
-    return numbers if numbers.dtype.kind in "iuf" else np.zeros(0)
+            return _NO_NUMBERS
+    numbers = np.ravel(value)
+    return numbers if numbers.dtype.kind in "iuf" else _NO_NUMBERS
 
 
 def _stored_type(raw: np.dtype[Any], attrs: Mapping[str, Any]) -> np.dtype[Any]:
@@ -140,7 +151,9 @@ def _holds(dtype: np.dtype[Any], *numbers: Any) -> bool:
 
 def _factors(name: str, attrs: Mapping[str, Any], shape: tuple[int, ...]) -> Array | None:
     """A scale or an offset: one number, or one for each position along one axis."""
-    if np.ndim(attrs.get(name, 0)) == len(shape) > 1:
+    if name not in attrs:
+        return None
+    if np.ndim(attrs[name]) == len(shape) > 1:
         return np.asarray(attrs[name])
     if not len(numbers := _numbers(attrs.get(name))):
         return None
