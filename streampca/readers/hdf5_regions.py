@@ -1,4 +1,4 @@
-"""Parts of HDF5 data sets. The library serves one thread at a time, so it only finds the bytes."""
+"""Parts of HDF5 data sets. The library serves one thread at a time, so we inflate outside it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from xarray.backends.locks import HDF5_LOCK
 from streampca.engine.grid import Box, extent
 from streampca.errors import FileError
 from streampca.kernels.buffers import Array
-from streampca.storage.raw import RawArray
 from streampca.storage.zarr_arrays import paste, touched
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
@@ -45,13 +44,6 @@ def _require_filters(path: str, dataset: Any) -> None:
                 f"({name.decode(errors='replace').partition(';')[0] or 'unnamed'}), which is not "
                 "installed. Most are in the package hdf5plugin: pip install hdf5plugin."
             )
-
-
-def _mapping(path: str, dataset: Any, region: Box) -> Finish | None:
-    """For a data set without chunks that was written."""
-    if not dataset.id.get_storage_size() or (offset := dataset.id.get_offset()) is None:
-        return None
-    return partial(RawArray(path, offset, dataset.shape, dataset.dtype).read, region)
 
 
 def _inflating(dataset: Any, region: Box) -> Finish | None:
@@ -96,10 +88,8 @@ def read_region(path: str, name: str, region: Box) -> Array:
         if any(span.stop > length for span, length in zip(region, dataset.shape, strict=True)):
             raise EOFError(f"{name} has become shorter since the file was opened")
         large = math.prod(extent(region)) * dataset.dtype.itemsize >= _SMALL_READ
-        if large and _is_plain(dataset, file):
-            finish = (
-                _inflating(dataset, region) if dataset.chunks else _mapping(path, dataset, region)
-            )
+        if large and dataset.chunks and _is_plain(dataset, file):
+            finish = _inflating(dataset, region)
         if finish is None:
             with suppress(OSError):
                 return dataset[region]

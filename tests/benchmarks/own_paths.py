@@ -79,10 +79,6 @@ def against_libraries(bench):
     packed = {"chunksizes": (4096, 256), "zlib": True, "complevel": 1}
     paths = {
         "decoding zarr": [(inputs.as_zarr(plain, (n, 256)), _through_zarr) for n in (2**14, 100)],
-        "mapping HDF5": [
-            (_hdf5(plain, "plain.h5"), _through_h5py),
-            (_netcdf(plain, "plain.nc"), _through_netcdf),
-        ],
         "inflating HDF5": [
             (_hdf5(plain, "deflated.h5", **deflated), _through_h5py),
             (_netcdf(plain, "deflated.nc", **packed), _through_netcdf),
