@@ -124,7 +124,7 @@ def _plain(values: Any, recipe: Recipe, single: bool) -> Sums | None:
 
     step = cached_rows(m) if recipe.diagonal else product_rows(m)
     ones, totals = np.ones(min(n, step), shift.dtype), np.zeros(m)
-    scatter = np.zeros(m if recipe.diagonal else (m, m))
+    scatter = np.zeros(0)  # It begins as the first product, which spares a large matrix of zeros.
     rounding, checked, peaks = np.zeros(m), 0, None
     if single:
         usual, peaks = np.median(np.square(pilot - shift).sum(axis=1)), np.zeros(m)
@@ -133,7 +133,10 @@ def _plain(values: Any, recipe: Recipe, single: bool) -> Sums | None:
         if not np.isfinite(totals).all():
             return None
         product = np.einsum("ij,ij->j", buffer, buffer) if recipe.diagonal else _product(buffer)
-        scatter += product
+        if number:
+            scatter += product
+        else:
+            scatter = product.astype(np.float64, copy=False)
         if peaks is not None:
             if not product.trace() <= 16 * len(buffer) * usual:
                 return None  # A spike swamps the samples beside it, which float64 would keep.

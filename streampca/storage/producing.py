@@ -63,6 +63,13 @@ def _store(store: Callable[..., Figures | None], *arguments: Any) -> Figures | N
         return blas.single_threaded(store, *arguments)
 
 
+def _held(sinks: Sequence[Sink]) -> int:
+    """The bytes of a task that makes a block for every sink, and stores them one after another."""
+    sizes = [sum(math.prod(x.chunksize) * x.dtype.itemsize for x in s.arrays) for s in sinks]
+    storing = (sink.weight * size for sink, size in zip(sinks, sizes, strict=True))
+    return int(sum(sizes) + max(storing, default=0))
+
+
 def _work(
     sinks: Sequence[Sink], memory: int | None, paths: tuple[str, ...]
 ) -> tuple[Work, list[list[int]]]:
@@ -82,13 +89,13 @@ def _work(
 
     readers = {id(r): r for array in arrays for r in readers_in(array.__dask_graph__())}.values()
     read = max((r.grid.size * r.dtype.itemsize for r in readers), default=0)
-    # One task may make a block for every sink, and then stores them one after another.
-    sizes = [sum(math.prod(x.chunksize) * x.dtype.itemsize for x in s.arrays) for s in sinks]
-    stored = sum(sizes) + max(sink.weight * each for sink, each in zip(sinks, sizes, strict=True))
     size = max(
         [x.nbytes for x in arrays] + [math.prod(r.shape) * r.dtype.itemsize for r in readers]
     )
-    threads = budget(memory, local=True).threads_for(int(3 * read + stored))
+    # What is stored in one piece is held once, however many threads make its parts.
+    in_one = [sink for sink in sinks if sink.arrays[0].npartitions == 1]
+    in_many = [sink for sink in sinks if sink.arrays[0].npartitions > 1]
+    threads = budget(memory, local=True).threads_for(3 * read + _held(in_many), _held(in_one))
     paths += tuple(path for reader in readers for path in reader.source.paths)
     work = Work(tasks, [group[0] for group in groups], "writing", size, threads, paths)
     return work, [[key[1] for key in group] for group in groups]
