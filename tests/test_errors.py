@@ -40,6 +40,12 @@ def test_another_format_is_not_called_damage(name, content, cause):
     assert "damaged" not in str(refusal.value)
 
 
+def test_a_pipe_is_not_waited_for():
+    os.mkfifo("in.csv")
+    with refused("is a pipe"):
+        spca.open("in.csv")
+
+
 def test_damage_is_called_damage():
     pd.DataFrame(low_rank(99, 3), columns=list("abc")).to_parquet("in.parquet")
     xr.DataArray(low_rank(99, 3)).to_netcdf("in.nc", engine="netcdf4")

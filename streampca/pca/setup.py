@@ -177,7 +177,7 @@ def _refuse_pooling(scenes: dict[str, Arranged]) -> None:
     """Scenes that share their features may still be other things, or the same samples again."""
     space = next(iter(scenes.values())).space
     parts = [pooling.contents_of(name, scene.dataset) for name, scene in scenes.items()]
-    if space.size == 1 and space.feature_dims:
+    if space.size == 1 and set(space.feature_dims) - {"feature"}:
         raise DataError(
             f"{parts[0].name} and the others each hold one feature. If they are bands of the same "
             f"samples, join them with concat_dim={space.feature_dims[0]!r}."

@@ -227,7 +227,9 @@ def _unpacked(variable: xr.Variable) -> xr.Variable:
     attrs, data = dict(variable.attrs), variable.data
     if {"scale_factor", "add_offset"} & set(variable.encoding):
         attrs = {name: value for name, value in attrs.items() if not name.startswith("valid_")}
-    undecoded = {"_FillValue", "missing_value", "scale_factor", "add_offset"} & set(attrs)
+    undecoded = {"_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned"} & set(
+        attrs
+    )
     if undecoded and (packing := packing_of(attrs, variable.dtype, variable.shape)):
         if not is_dask(source := source_of(data)):
             data = lazy(Unpacked(source, packing))

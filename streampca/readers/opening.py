@@ -173,6 +173,10 @@ def _read_store(location: Location, options: OpenOptions) -> Contents:
 
 
 def _read_file(location: Location, options: OpenOptions) -> Contents:
+    if location.fs is None and not os.path.isfile(location.path):
+        raise FileError(
+            f"{location} is a pipe or a device, and cannot be read twice. Save it first."
+        )
     kind, opened = format_of(location), FileOrigin.of(location)
     try:
         with reading(location):

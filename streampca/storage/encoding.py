@@ -15,6 +15,7 @@ from streampca.storage.packing import EXACT_WHOLES, without_packing
 
 
 def _as_text(values: Array) -> Array:
+    values = values.astype(object) if values.dtype.kind == "V" else values  # Records.
     return np.frompyfunc(str, 1, 1)(
         np.where(pd.isna(values), "", values.astype(str) if values.dtype.kind == "S" else values),
         out=np.empty(values.shape, object),
@@ -37,7 +38,7 @@ def encoded(variable: xr.Variable) -> xr.Variable:
         elif kind not in "biufc":
             data = data.map_blocks(_as_text, meta=np.empty((0,) * data.ndim, object))
         return xr.Variable(variable.dims, data, attrs)
-    if kind == "O" and data.size and isinstance(data.flat[0], tuple):
+    if kind == "O" and data.size and isinstance(data.flat[0], tuple | list | np.ndarray):
         return xr.Variable(variable.dims, _as_text(data), attrs)
     variable = xr.coders.CFTimedeltaCoder().encode(xr.coders.CFDatetimeCoder().encode(variable))
     data = variable.values

@@ -15,7 +15,6 @@ from streampca.errors import DataError
 from streampca.geography import is_level, is_longitude, is_projection, is_time, map_dims
 from streampca.storage.conventions import BOUNDS, jsonable
 from streampca.storage.encoding import encoded_dataset
-from streampca.storage.packing import too_long
 
 FILL = 9.969209968386869e36
 """The format's own mark for missing floats. NCO does not recognise NaN as one."""
@@ -26,6 +25,9 @@ _RESERVED = re.compile(
 """Names of attributes that the library keeps for itself."""
 _LINKS = (*BOUNDS, "coordinates", "grid_mapping")
 _LONGEST_NAME = 200
+_COARSE_TIME = re.compile("(day|hour|minute|second)s since ")
+_EXACT_TIMES = 2**32
+"""Up to so many of those units, a float decodes to the same nanosecond."""
 
 
 @dataclass(frozen=True)
@@ -81,12 +83,11 @@ def _attributes(attrs: Mapping[Any, Any], names: dict[str, str]) -> dict[str, An
 def _storable(name: str, variable: xr.Variable) -> xr.Variable:
     if variable.dtype.kind == "c":
         raise DataError(f"{name} is complex, which netCDF does not hold. Use .zarr.")
-    if " since " in str(variable.attrs.get("units")) and variable.chunks is None:
+    if _COARSE_TIME.match(str(variable.attrs.get("units"))) and variable.chunks is None:
         # NCO keeps a time's type when it averages or changes units, and would round whole days.
         times = variable.values
-        if times.dtype == np.int64 and not too_long(
-            times[known := times != np.iinfo(np.int64).min]
-        ):
+        known = times != np.iinfo(np.int64).min
+        if times.dtype == np.int64 and (np.abs(times[known]) < _EXACT_TIMES).all():
             return xr.Variable(variable.dims, np.where(known, times, np.nan), variable.attrs)
     if variable.dtype == bool:
         return xr.Variable(

@@ -92,7 +92,7 @@ def _on_web(group: zarr.Group, asked: Iterable[str]) -> dict[str, Any]:
 def _explain_codec(location: Location, error: Exception) -> None:
     """zarr names a codec that it lacks in one of several ways."""
     if type(error).__name__ == "UnknownCodecError" or "codec not available" in str(error):
-        codec = str(error).split("\n")[0]
+        codec = re.split(r"\n|\. ", str(error))[0]
         package = next((p for word, p in _CODEC_PACKAGES.items() if word in codec), None)
         remedy = f"Install {package}" if package else "Install the package that provides it"
         raise FileError(f"{location} needs a codec that is not installed: {codec}. {remedy}.")

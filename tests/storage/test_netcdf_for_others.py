@@ -160,3 +160,19 @@ def test_a_rotated_scene_and_one_that_gdal_made_from_netcdf(program):
     spca.write(field(), "field.nc")
     program("gdal_translate", "field.nc", "field.tif")
     close(spca.open("field.tif"), field()[:, ::-1])
+
+
+@pytest.mark.parametrize("step", ["1001ms", "1s", "1h", "9D"])
+def test_times_come_back_to_the_nanosecond(step):
+    times = pd.DatetimeIndex(["1800"]).append(pd.date_range("2020", periods=35, freq=step))
+    spca.write(field().assign_coords(time=times), "out.nc")
+    assert np.array_equal(xr.load_dataset("out.nc").time, times)
+
+
+def test_labels_of_records_and_of_ragged_lists_become_text():
+    spca.write(field(), "in.nc")
+    with netCDF4.Dataset("in.nc", "a") as file:
+        file.createVariable("pair", file.createCompoundType(np.dtype("f4,i4"), "two"), "lat")
+        file.createVariable("some", file.createVLType("i4", "any"), "lat")[0] = np.int32([1, 2])
+    spca.write("in.nc", "out.nc")
+    assert xr.load_dataset("out.nc").some[0] == "[1 2]"
