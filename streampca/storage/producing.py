@@ -25,6 +25,8 @@ from streampca.storage.watching import origins_of, unchanged
 
 Figures = dict[str, float]
 """Measurements of some blocks. Those named "max…" merge by maximum, the others by sum."""
+_LATE_LIBRARIES = 64 * 10**6
+"""Bytes for what only some results load, such as numba for `smooth` and Arrow for tables."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,9 @@ def _work(
     # What is stored in one piece is held once, however many threads make its parts.
     in_one = [sink for sink in sinks if sink.arrays[0].npartitions == 1]
     in_many = [sink for sink in sinks if sink.arrays[0].npartitions > 1]
-    threads = budget(memory, local=True).threads_for(3 * read + _held(in_many), _held(in_one))
+    threads = budget(memory, local=True).threads_for(
+        3 * read + _held(in_many), _LATE_LIBRARIES + _held(in_one)
+    )
     paths += tuple(path for reader in readers for path in reader.source.paths)
     work = Work(tasks, [group[0] for group in groups], "writing", size, threads, paths)
     return work, [[key[1] for key in group] for group in groups]
