@@ -101,6 +101,8 @@ def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
+        if arrow := sys.modules.get("pyarrow"):  # It keeps what the threads freed while reading.
+            arrow.default_memory_pool().release_unused()
 
 
 def each(
