@@ -196,11 +196,10 @@ def staged(target: Location, token: str | None = None) -> Iterator[Stage]:
     if target.fs is None:
         target = Location(os.path.realpath(target.path))
     folder = work_folder(target)
+    run = (token or fresh_identity()) if target.fs else ""
     try:
         with lease(folder, target, LEASE_SECONDS) if target.fs else lock(folder, target) as check:
-            stage = _taken_up(
-                Stage(target, check, (token or fresh_identity()) if target.fs else ""), token
-            )
+            stage = _taken_up(Stage(target, check, run), token)
             try:
                 yield stage
             except BaseException as error:

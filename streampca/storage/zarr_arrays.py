@@ -68,9 +68,8 @@ class ZarrArray:
     def _decoders(self) -> list[Any] | None:
         """In the order to apply them, or None if the chunks need zarr's own pipeline."""
         meta = self.array.metadata
-        if self.location is None or self.dtype.kind not in "biuf" or not self.shape:
-            return None
-        if not self._regular:
+        numbers = self.dtype.kind in "biuf"
+        if self.location is None or not (numbers and self.shape and self._regular):
             return None
         if meta.zarr_format == 2:
             return None if meta.filters or meta.order != "C" else list(self.array.compressors)
@@ -82,9 +81,13 @@ class ZarrArray:
             return None
         return [_DECODERS[codec["name"]]() for codec in reversed(codecs)]
 
+    def _file(self, index: tuple[int, ...]) -> Location:
+        assert self.location is not None
+        return self.location / self.array.metadata.encode_chunk_key(index)
+
     def _stored(self, indexes: list[tuple[int, ...]]) -> Any:
         assert self.location is not None
-        files = [self.location / self.array.metadata.encode_chunk_key(index) for index in indexes]
+        files = list(map(self._file, indexes))
         contents: Any = map(Location.read, files)
         if self.location.fs is not None and len(files) > 1:
             found = self.location.fs.cat_ranges(
@@ -121,7 +124,10 @@ class ZarrArray:
         return names
 
     def note_chunks(self) -> None:
-        """List the chunks now, so that one that goes later is missed. Many wait for a gap."""
+        """List the chunks now, so that the loss of one is noticed later.
+
+        An array with too many is listed only when a read meets an absent chunk.
+        """
         listable = self.location is not None and not self.location.on_web and not self.ours
         if listable and len(self.shape) > 1 and len(self._files) <= _MOST_LISTED:
             _ = self._written
@@ -150,10 +156,9 @@ class ZarrArray:
                 return paste(region, self.chunks, self.dtype, self.chunks_at)
             values = np.asarray(self.array[region]).astype(self.dtype, copy=False)
             if self.location is not None and self._regular:  # zarr says nothing of absent chunks.
-                for index in touched(region, tuple(self.array.shards or self.chunks)):
-                    if not (
-                        file := self.location / self.array.metadata.encode_chunk_key(index)
-                    ).version():
+                cell = tuple(self.array.shards or self.chunks)
+                for file in map(self._file, touched(region, cell)):
+                    if file.version() is None:
                         self._account_for(file)
             return values
 
