@@ -3,43 +3,43 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0.dev0"
+from streampca.version import __version__ as __version__
 
 # Names resolve on first use, so that `streampca --help` and xarray's plugin scan stay quick.
 _EXPORTS = {
-    "Model": "pca.model",
-    "Moments": "pca.moments",
+    "Model": "models.pca",
+    "Moments": "models.moments",
     "PCA": "estimator",
     "StreamPCAError": "errors",
-    "compress": "codec.compressing",
-    "denoise": "pca.fitting",
-    "fit": "pca.fitting",
-    "load": "pca.loading",
-    "moments": "pca.fitting",
-    "open": "readers.opening",
-    "plan": "pca.fitting",
+    "compress": "codec.compress",
+    "denoise": "models.fit",
+    "fit": "models.fit",
+    "load": "models.load",
+    "moments": "models.fit",
+    "open": "io.open",
+    "plan": "models.fit",
     "plot": "report.plot",
-    "regress": "regression",
-    "run": "jobs.running",
-    "write": "pca.writing",
+    "regress": "models.regression",
+    "run": "jobs.run",
+    "write": "io.write",
 }
 __all__ = [name for name in _EXPORTS if name != "PCA"]  # PCA needs an optional extra.
 
 if TYPE_CHECKING:
-    from streampca.codec.compressing import compress as compress
+    from streampca.codec.compress import compress as compress
     from streampca.errors import StreamPCAError as StreamPCAError
     from streampca.estimator import PCA as PCA
-    from streampca.jobs.running import run as run
-    from streampca.pca.fitting import denoise as denoise
-    from streampca.pca.fitting import fit as fit
-    from streampca.pca.fitting import moments as moments
-    from streampca.pca.fitting import plan as plan
-    from streampca.pca.loading import load as load
-    from streampca.pca.model import Model as Model
-    from streampca.pca.moments import Moments as Moments
-    from streampca.pca.writing import write as write
-    from streampca.readers.opening import open as open
-    from streampca.regression import regress as regress
+    from streampca.io.open import open as open
+    from streampca.io.write import write as write
+    from streampca.jobs.run import run as run
+    from streampca.models.fit import denoise as denoise
+    from streampca.models.fit import fit as fit
+    from streampca.models.fit import moments as moments
+    from streampca.models.fit import plan as plan
+    from streampca.models.load import load as load
+    from streampca.models.moments import Moments as Moments
+    from streampca.models.pca import Model as Model
+    from streampca.models.regression import regress as regress
     from streampca.report import plot as plot
 
 

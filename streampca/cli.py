@@ -11,8 +11,8 @@ from typing import Annotated, Any, TextIO
 import typer
 from typer import Argument, Option
 
-from streampca import __version__
 from streampca.errors import StreamPCAError, fit_to_show
+from streampca.version import __version__
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -62,7 +62,7 @@ def _streampca(
 
 
 def _run(job: Any, given: dict[str, Any]) -> None:
-    from streampca.jobs.running import run
+    from streampca.jobs.run import run
 
     outcome = run(
         job, set=given["settings"] or (), overwrite=given["overwrite"], dry_run=given["dry_run"]
@@ -183,7 +183,7 @@ def info(
     path: Input, variable: Variable = None, labels: Columns = None, as_json: Json = False
 ) -> None:
     """Describe a file, a model or a compressed store."""
-    from streampca.jobs.describing import describe
+    from streampca.jobs.info import describe
 
     text, facts = describe(path, variable=_names(variable), labels=_names(labels))
     typer.echo(json.dumps(facts) if as_json else text)

@@ -19,9 +19,9 @@ from streampca.engine.source import is_dask
 from streampca.errors import OptionError
 from streampca.kernels import probabilistic
 from streampca.kernels.buffers import is_sparse
+from streampca.models.fit import fit, fit_with_moments, moments
+from streampca.models.pca import Model
 from streampca.options import FitOptions, parse
-from streampca.pca.fitting import fit, fit_with_moments, moments
-from streampca.pca.model import Model
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

@@ -40,10 +40,10 @@ class Backend(BackendEntrypoint):
         """The store's variables as sources. `streampca.open` comes in here."""
         from streampca.codec import bounded, truncated
         from streampca.errors import FileError
-        from streampca.storage.failures import reading
-        from streampca.storage.marks import checked_mark
-        from streampca.storage.packing import without_packing
-        from streampca.storage.watching import FileOrigin, watching
+        from streampca.io.cf.packed_values import without_packing
+        from streampca.io.failures import reading
+        from streampca.io.marks import checked_mark
+        from streampca.io.origins import FileOrigin, watching
 
         opened, mark = FileOrigin.of(location / "zarr.json", location), checked_mark(location)
         if mark is None or mark["kind"] not in ("bounded", "scores"):
@@ -64,7 +64,7 @@ class Backend(BackendEntrypoint):
     ) -> xr.Dataset:
         from streampca.engine.grid import Grid
         from streampca.engine.source import Reader
-        from streampca.storage.location import Location
+        from streampca.io.location import Location
 
         def wrap(source: Any) -> Any:
             return indexing.LazilyIndexedArray(

@@ -12,20 +12,20 @@ from streampca.codec import tile
 from streampca.codec.lattice import Shape
 from streampca.codec.prediction import Request
 from streampca.codec.summary import Compression, measured
-from streampca.engine.execution import budget
+from streampca.engine.executor import budget
 from streampca.engine.grid import Box, Grid, extent
 from streampca.engine.matrix import Matrix, Variable, flatten
 from streampca.engine.source import fresh_identity, is_dask, lazy
+from streampca.io.contents import Contents, Field
+from streampca.io.failures import reading
+from streampca.io.location import Location
+from streampca.io.publish.output import Figures, Output, Sink
+from streampca.io.readers.zarr import open_members, read_group
+from streampca.io.readers.zarr_arrays import ZarrArray, paste
+from streampca.io.writers.zarr import ChunkedArray, Group, stored_name
 from streampca.kernels.buffers import Array, dense
 from streampca.layout.alignment import Arranged
 from streampca.options import Count
-from streampca.storage.contents import Contents, Field
-from streampca.storage.failures import reading
-from streampca.storage.location import Location
-from streampca.storage.producing import Figures, Output, Sink
-from streampca.storage.zarr_arrays import ZarrArray, paste
-from streampca.storage.zarr_reading import open_members, read_group
-from streampca.storage.zarr_writing import ChunkedArray, Group, stored_name
 
 SHORT_SIDE = 512
 """The most that a tile's shorter side may be: its eigenproblem must stay cheap."""

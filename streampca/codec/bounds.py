@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from streampca.engine.execution import budget
-from streampca.engine.folding import sweep
+from streampca.engine.executor import budget
+from streampca.engine.folds import sweep
 from streampca.engine.matrix import Matrix, Tile
 from streampca.engine.planner import segment_length
 from streampca.errors import OptionError
+from streampca.kernels.block_summary import extremes
 from streampca.kernels.buffers import Array
-from streampca.kernels.summarise import extremes
 from streampca.kernels.sums import widest
 from streampca.layout.space import Space
 from streampca.options import Bound, suggest

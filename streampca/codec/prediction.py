@@ -9,7 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from streampca.codec import search, streams, wavelet
+from streampca.codec import search, wavelet
+from streampca.codec import sections as streams
 from streampca.kernels.buffers import Array
 from streampca.options import Count
 

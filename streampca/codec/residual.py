@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.codec import streams
+from streampca.codec import sections as streams
 from streampca.kernels.buffers import Array, cached_rows, row_sums, runs
 
 

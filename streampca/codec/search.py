@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from streampca.codec.streams import SPARSE_BELOW
+from streampca.codec.sections import SPARSE_BELOW
 from streampca.kernels.buffers import Array
 
 DEAD_ZONE = 0.38

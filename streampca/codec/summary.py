@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from streampca.storage.location import Location
-from streampca.storage.producing import Figures
+from streampca.io.location import Location
+from streampca.io.publish.output import Figures
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from streampca.codec import prediction, streams
+from streampca.codec import prediction
+from streampca.codec import sections as streams
 from streampca.codec.lattice import Lattice, Shape, in_steps, lattice_for
 from streampca.codec.prediction import Prediction, Request
 from streampca.codec.residual import Order, levels_of, mask_from, toggles_of

@@ -11,24 +11,24 @@ import xarray as xr
 from streampca.codec.summary import Compression, measured
 from streampca.engine import projection
 from streampca.engine.grid import Box, extent
-from streampca.engine.mapping import read_again
+from streampca.engine.maps import read_again
 from streampca.engine.matrix import Positions, storage_order
 from streampca.engine.progress import log
 from streampca.engine.source import Source, fresh_identity
+from streampca.io.containers import Data
+from streampca.io.contents import Contents, Field
+from streampca.io.location import Location
+from streampca.io.publish.output import Figures, Output, Sink
+from streampca.io.readers.zarr import read_group
+from streampca.io.writers.zarr import Group
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, cached_rows, dense, runs
 from streampca.layout.alignment import Arranged
 from streampca.layout.space import Part
-from streampca.layout.weighting import group_numbers
-from streampca.pca.applying import bind
-from streampca.pca.loading import load
-from streampca.pca.model import Model
-from streampca.readers.containers import Data
-from streampca.storage.contents import Contents, Field
-from streampca.storage.location import Location
-from streampca.storage.producing import Figures, Output, Sink
-from streampca.storage.zarr_reading import read_group
-from streampca.storage.zarr_writing import Group
+from streampca.layout.weights import group_numbers
+from streampca.models.load import load
+from streampca.models.pca import Model
+from streampca.models.projector import bind
 
 
 def _errors(_number: int, _box: Box, original: Any, restored: Array) -> Figures:

@@ -1,1 +1,1 @@
-"""Plans, task graphs, solvers and their execution."""
+"""Runs passes over a matrix, in bounded memory. It knows no solver."""

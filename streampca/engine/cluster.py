@@ -15,9 +15,9 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import GraphNode
 from distributed import KilledWorker
 
-from streampca import __version__
 from streampca.engine.progress import log
 from streampca.errors import ClusterError
+from streampca.version import __version__
 
 PATIENCE = 15
 """Seconds that a scheduler may take to answer."""

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from streampca.engine.mapping import Describe, Operation, per_sample, per_value, read_again
+from streampca.engine.maps import Describe, Operation, per_sample, per_value, read_again
 from streampca.engine.matrix import Matrix, Tile
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, cached_rows, dense, row_squares, row_sums, runs
-from streampca.kernels.scoring import Partial, combine, partial_scores, trust
+from streampca.kernels.scores import Partial, combine, partial_scores, trust
 from streampca.options import Missing
 
 

@@ -1,1 +1,1 @@
-"""Batch jobs: their schema, their steps and their clusters."""
+"""Batch jobs: their schema, their inputs and outputs, resuming, and clusters."""

@@ -17,7 +17,7 @@ from distributed.deploy import Cluster
 from streampca.engine.cluster import PATIENCE
 from streampca.engine.planner import DEFAULT_MEMORY
 from streampca.errors import ClusterError
-from streampca.jobs.reading import JobFile
+from streampca.jobs.job_file import JobFile
 
 _LOOPBACK = "127.0.0.1"
 

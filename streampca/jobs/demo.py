@@ -9,9 +9,9 @@ import scipy.ndimage
 import xarray as xr
 
 from streampca.errors import FileError
-from streampca.jobs.running import run
-from streampca.pca.writing import write
-from streampca.readers.opening import open as open_data
+from streampca.io.open import open as open_data
+from streampca.io.write import write
+from streampca.jobs.run import run
 
 MATERIALS = 6
 

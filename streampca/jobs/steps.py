@@ -10,25 +10,25 @@ from typing import Any
 import xarray as xr
 
 from streampca.codec import bounds
-from streampca.codec.compressing import in_tiles, preparer
+from streampca.codec.compress import in_tiles, preparer
 from streampca.errors import OptionError
+from streampca.io.containers import Data
+from streampca.io.failures import writing
+from streampca.io.location import Location
+from streampca.io.marks import mark_of
+from streampca.io.open import only_array
+from streampca.io.publish.output import Output
+from streampca.io.publish.stage import Stage, recorded
+from streampca.io.write import dataset_of
+from streampca.io.writers.dtypes import number_type, streamable, writer_for
 from streampca.jobs.survey import Survey, Target
 from streampca.kernels.buffers import Array
+from streampca.models.fit import fit, fit_setup, moments_of
+from streampca.models.load import load
+from streampca.models.moments import Moments
+from streampca.models.pca import Model
+from streampca.models.regression import regress_setup
 from streampca.options import AugmentOptions, CompressOptions, FitOptions
-from streampca.pca.fitting import fit, fit_setup, moments_of
-from streampca.pca.loading import load
-from streampca.pca.model import Model
-from streampca.pca.moments import Moments
-from streampca.pca.writing import dataset_of
-from streampca.readers.containers import Data
-from streampca.readers.opening import only_array
-from streampca.regression import regress_setup
-from streampca.storage.failures import writing
-from streampca.storage.formats import number_type, streamable, writer_for
-from streampca.storage.location import Location
-from streampca.storage.marks import mark_of
-from streampca.storage.producing import Output
-from streampca.storage.staging import Stage, recorded
 
 
 def saved_model(survey: Survey) -> Model:

@@ -15,20 +15,20 @@ import numpy as np
 import xarray as xr
 
 from streampca.errors import OptionError
-from streampca.jobs.reading import JobFile
+from streampca.io.cf.labels import jsonable
+from streampca.io.containers import Data, from_files, wrap
+from streampca.io.contents import Contents
+from streampca.io.join import stem
+from streampca.io.location import Location, overlap
+from streampca.io.open import as_dataset, find_files, read_files, with_other_files
+from streampca.io.publish.output import record
+from streampca.io.publish.stage import recorded, refuse_existing, refuse_overlap, work_folder
+from streampca.io.writers.dtypes import check_store, number_type, writer_for
+from streampca.jobs.job_file import JobFile
 from streampca.jobs.schema import Job
 from streampca.layout.selection import select
+from streampca.models.training import Scenes, Setup, scenes_in, set_up
 from streampca.options import FitOptions, OpenOptions, Options
-from streampca.pca.setup import Scenes, Setup, scenes_in, set_up
-from streampca.readers.containers import Data, from_files, wrap
-from streampca.readers.joining import stem
-from streampca.readers.opening import as_dataset, find_files, read_files, with_other_files
-from streampca.storage.contents import Contents
-from streampca.storage.conventions import jsonable
-from streampca.storage.formats import check_store, number_type, writer_for
-from streampca.storage.location import Location, overlap
-from streampca.storage.producing import record
-from streampca.storage.staging import recorded, refuse_existing, refuse_overlap, work_folder
 
 _SAME_RESULTS_SINCE = "0.1.0"
 """Outputs that this release or a later one finished need not be made again."""

@@ -31,7 +31,7 @@ def reach(ndim: int) -> int:
 
 def _round(stack: Array) -> Array:
     """One round on (noisy and maybe a guide, maps, axes…), in whole windows."""
-    from streampca.kernels.filters import slide
+    from streampca.kernels.smoothing_loops import slide
 
     def positions(*along: slice) -> Array:
         return np.ravel_multi_index(np.ogrid[along], shape).astype(np.uint64).ravel()
@@ -67,7 +67,7 @@ def _among_alike(noisy: Array, guide: Array) -> Array:
     Both are (component, …, y, x), in deviations of the noise. The constants were chosen on Indian
     Pines with three kinds of noise.
     """
-    from streampca.kernels.filters import add_alike
+    from streampca.kernels.smoothing_loops import add_alike
 
     k, (height, width), prior, share = len(noisy), noisy.shape[-2:], 4, 0.7
     # Behind margins of absent pixels, the images are one run in which a neighbour is so far on.

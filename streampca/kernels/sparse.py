@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streampca.kernels.buffers import Array
-from streampca.kernels.compiling import compiled
+from streampca.kernels.jit import compiled
 
 
 def sparse_product(values: Any, data: Array, weighted: Array) -> Array:

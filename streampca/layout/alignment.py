@@ -13,15 +13,15 @@ import xarray as xr
 from streampca.engine.matrix import Matrix, Variable
 from streampca.engine.source import source_of
 from streampca.errors import DataError, OptionError
-from streampca.geography import (
+from streampca.kernels.buffers import Array
+from streampca.kernels.sums import BadValue
+from streampca.layout.geography import (
     in_convention_of,
     is_longitude,
     is_projection,
     map_axis,
     same_projection,
 )
-from streampca.kernels.buffers import Array
-from streampca.kernels.sums import BadValue
 from streampca.layout.space import Dims, Part, Space, check_numbers, same_units, spell
 
 

@@ -12,8 +12,8 @@ import xarray as xr
 from streampca.engine.source import is_dask, lazy, source_of
 from streampca.engine.views import Selected
 from streampca.errors import OptionError
-from streampca.geography import ROUNDING, is_longitude
 from streampca.kernels.buffers import Array
+from streampca.layout.geography import ROUNDING, is_longitude
 from streampca.options import suggest
 
 

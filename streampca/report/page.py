@@ -13,13 +13,13 @@ from typing import Any
 import jinja2
 import xarray as xr
 
-from streampca.pca.model import Model
+from streampca.io.location import Location
+from streampca.io.publish.output import Output
+from streampca.io.readers.zarr import read_group
+from streampca.io.writers.zarr import Group
+from streampca.models.pca import Model
 from streampca.report import plot
 from streampca.report.previews import cut_preview, scores_preview
-from streampca.storage.location import Location
-from streampca.storage.producing import Output
-from streampca.storage.zarr_reading import read_group
-from streampca.storage.zarr_writing import Group
 
 
 def notes(model: Model) -> list[str]:

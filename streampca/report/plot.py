@@ -10,7 +10,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from streampca.pca.model import Model
+from streampca.models.pca import Model
 from streampca.report.previews import SHOWN, cut_preview, first_array, scores_preview, thinned
 
 _STYLE: Any = {

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from streampca.layout.space import spell
-from streampca.pca.model import Model
+from streampca.models.pca import Model
 
 MAP_SIDE = 400
 CURVE_POINTS = 2000

@@ -46,7 +46,7 @@ def job(path, scratch, workers, names=("model", "scores", "denoised")):
 
 
 def without_checkpoints(path, scratch):
-    from streampca.engine.folding import Throttle
+    from streampca.engine.folds import Throttle
 
     Throttle.__call__ = lambda self, action: None
     return job(path, scratch, 0)
@@ -95,10 +95,10 @@ def planning(path):
 
 def building(path):
     streampca()
-    from streampca.engine.covariance import summarise_step
-    from streampca.engine.folding import moments_work
+    from streampca.engine.folds import moments_work
+    from streampca.models.training import scenes_of, set_up
     from streampca.options import FitOptions
-    from streampca.pca.setup import scenes_of, set_up
+    from streampca.solvers.covariance import summarise_step
 
     def timed():
         options = FitOptions(n_components=16)

@@ -22,8 +22,8 @@ GB = 1e9
 # These load large libraries that only one feature needs, and would count as memory.
 _OPTIONAL = {
     *("__main__", "cli", "demo", "estimator", "sparse", "plot", "page", "cluster", "clusters"),
-    *("text", "scanning", "dialect", "parquet", "parquet_writing", "netcdf", "hdf5"),
-    *("arrow", "hdf5_regions", "netcdf_library", "netcdf_writing", "compiling", "filters"),
+    *("csv", "csv_rows", "csv_dialect", "parquet", "arrow", "netcdf", "netcdf_library"),
+    *("hdf5", "hdf5_regions", "jit", "smoothing_loops"),
 }
 
 

@@ -92,13 +92,13 @@ def prepare(operation, path, scratch, split):
         y = da.random.default_rng(0).standard_normal(shape, chunks=2**20)
         spca.write(y, scratch / "y.npy")
     if operation == "smooth":
-        import streampca.kernels.filters as _  # noqa: F401
+        import streampca.kernels.smoothing_loops as _  # noqa: F401
 
 
 def python(operation, path, kept, scratch, split):
     """`kept` holds what earlier operations made for later ones."""
     spca, out, y, small = streampca(), scratch / "out.zarr", scratch / "y.npy", kept / "small.zarr"
-    import streampca.readers.netcdf as _  # noqa: F401
+    import streampca.io.readers.netcdf as _  # noqa: F401
 
     prepare(operation, path, scratch, split)
     made = {"fit": kept / "model.zarr", "transform": kept / "scores.zarr", "compress": small}

@@ -9,19 +9,19 @@ from tests.benchmarks.harness import row, streampca, warm
 
 
 def _through_zarr():
-    from streampca.storage.zarr_arrays import ZarrArray
+    from streampca.io.readers.zarr_arrays import ZarrArray
 
     ZarrArray._decoders = None
 
 
 def _through_h5py():
-    from streampca.readers import hdf5_regions
+    from streampca.io.readers import hdf5_regions
 
     hdf5_regions._SMALL_READ = math.inf
 
 
 def _through_netcdf():
-    from streampca.readers import netcdf
+    from streampca.io.readers import netcdf
 
     netcdf.Stored.in_hdf5 = property(lambda _: False, lambda *_: None)
 
@@ -29,7 +29,7 @@ def _through_netcdf():
 def _into_zarr():
     import zarr
 
-    from streampca.storage.zarr_writing import ChunkedArray
+    from streampca.io.writers.zarr import ChunkedArray
 
     def store(self, _number, box, block):
         zarr.open_array(self.location.store(), mode="r+")[box] = block
@@ -38,7 +38,7 @@ def _into_zarr():
 
 
 def fit(path, switch):
-    import streampca.readers.hdf5  # noqa: F401
+    import streampca.io.readers.hdf5  # noqa: F401
 
     if switch:
         switch()

@@ -7,9 +7,9 @@ import numpy as np
 from tests.benchmarks.harness import streampca
 
 _MODULES = {
-    ".nc": "readers.netcdf",
-    ".parquet": "readers.parquet",
-    ".csv": "readers.text",
+    ".nc": "io.readers.netcdf",
+    ".parquet": "io.readers.parquet",
+    ".csv": "io.readers.csv",
     ".npz": "kernels.sparse",
 }
 

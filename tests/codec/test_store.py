@@ -12,7 +12,7 @@ import xarray as xr
 
 import streampca as spca
 from streampca.codec import bounded
-from streampca.storage.marks import FORMAT
+from streampca.io.marks import FORMAT
 from tests.support import ROOT, B, Opens, close, cube, field, is_b, low_rank
 
 pytestmark = pytest.mark.usefixtures("here")

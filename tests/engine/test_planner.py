@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streampca as spca
-from streampca.engine.covariance import summarise_step
-from streampca.engine.folding import moments_work
+from streampca.engine.folds import moments_work
 from streampca.engine.grid import Grid
 from streampca.engine.planner import Budget, Geometry, plan
 from streampca.errors import BudgetError
+from streampca.models.training import scenes_of, set_up
 from streampca.options import FitOptions
-from streampca.pca.setup import scenes_of, set_up
+from streampca.solvers.covariance import summarise_step
 
 GB = Budget(10**9, 10**9, 2)
 

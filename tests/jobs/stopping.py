@@ -7,7 +7,7 @@ import sys
 from itertools import count
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["streampca.jobs.running", "streampca.cli", "netCDF4", "h5py"])
+CONTEXT.set_forkserver_preload(["streampca.jobs.run", "streampca.cli", "netCDF4", "h5py"])
 _EVENTS = ("open", "os.rename", "os.remove", "os.rmdir", "shutil.rmtree")
 
 

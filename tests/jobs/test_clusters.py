@@ -16,7 +16,7 @@ from distributed.diagnostics.plugin import WorkerPlugin
 import streampca as spca
 from streampca.engine import cluster as talking
 from streampca.jobs import clusters
-from streampca.jobs.reading import read_job
+from streampca.jobs.job_file import read_job
 from tests.conftest import free_port
 from tests.support import ROOT, Opens, assert_exact, close, cube, field, low_rank
 

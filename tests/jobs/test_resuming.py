@@ -11,9 +11,9 @@ import xarray as xr
 import zarr
 
 import streampca as spca
-from streampca.storage import staging
-from streampca.storage.location import Location
-from streampca.storage.zarr_writing import ChunkedArray
+from streampca.io.location import Location
+from streampca.io.publish import stage as staging
+from streampca.io.writers.zarr import ChunkedArray
 from tests.jobs import stopping
 from tests.support import Opens, low_rank, tree
 
@@ -89,7 +89,7 @@ def test_an_upgrade_voids_unfinished_work_and_keeps_finished_outputs(here, monke
     job = make_job(here, outputs={"denoised": "out/clean.zarr"})
     stopped_at(monkeypatch, job, 6)
     for version, expected in ("98", 16), ("99", 0):
-        monkeypatch.setattr("streampca.jobs.running.__version__", version)
+        monkeypatch.setattr("streampca.jobs.run.__version__", version)
         with Opens(here / "in.zarr/c") as reads:
             spca.run(job)
         assert sum(reads.values()) == expected

@@ -1,0 +1,1 @@
+"""Files and Python objects in, files out. It knows no PCA."""

@@ -1,0 +1,1 @@
+"""The CF conventions, which say what stored numbers and their attributes mean."""

@@ -1,0 +1,247 @@
+"""A local path or an fsspec URL, with the few operations that streampca needs."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import shutil
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl
+
+import fsspec
+import zarr.storage
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+
+from streampca.errors import FileError, without_secrets
+from streampca.io import web
+from streampca.io.failures import reading, writing
+
+Version = tuple[int, str]
+"""A file's size, and its time or whatever else its storage changes along with it."""
+_URL = re.compile(r"([a-z][\w+.-]+)(://|::)", re.IGNORECASE)
+
+
+def is_url(text: str) -> bool:
+    """Whether `text` is for fsspec, as "s3://a/b" and "simplecache::s3://a/b" are."""
+    found = _URL.match(text)
+    return bool(found and ("://" in text or found[1] in fsspec.available_protocols()))
+
+
+def _version(info: dict[str, Any]) -> Version:
+    names = ("ETag", "etag", "mtime", "Last-Modified", "last_modified", "created")
+    return info["size"] or 0, str(next(filter(None, map(info.get, names)), None))
+
+
+def flush(path: str) -> None:
+    """Wait until a local file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some mounts cannot flush folders.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+@dataclass(frozen=True)
+class Location:
+    """Local paths never go through fsspec or zarr as text, where `#`, `?` and `*` are syntax."""
+
+    path: str
+    fs: Any = field(default=None, repr=False, compare=False)
+    protocol: str = ""
+    chain: str = field(default="", repr=False)
+    """The whole URL, if it leads through a cache or an archive, as "simplecache::s3://…" does."""
+    query: str = field(default="", repr=False)
+    """Of a web address. It may be a signature, so `path` is without it."""
+
+    @classmethod
+    def of(cls, path: Any, storage_options: dict[str, Any] | None = None) -> Location:
+        if isinstance(path, Location):
+            return path
+        if not isinstance(path, str | os.PathLike) or not (text := os.fspath(path)):
+            raise FileError(f"{path!r} is not a path or a URL.")
+        if not is_url(text := text.removeprefix("file://")):
+            return cls(os.path.abspath(os.path.expanduser(text)))
+        protocol, separator = _URL.findall(text)[0]
+        text, protocol = protocol.lower() + text[len(protocol) :], protocol.lower()
+        options, query = dict(storage_options or {}), ""
+        chained = separator == "::" or bool(re.search(r"::\w+://", text))
+        if protocol in ("http", "https"):
+            text, _, query = text.partition("?")
+            options |= {"params": parse_qsl(query, keep_blank_values=True)} if query else {}
+        with reading(text):
+            fs, inner = fsspec.url_to_fs(text, **options)
+        return cls(inner.rstrip("/"), fs, protocol, text if chained else "", query)
+
+    def __str__(self) -> str:
+        if self.fs is None:
+            return self.path
+        return without_secrets(
+            self.path if "://" in self.path else f"{self.protocol}://{self.path}"
+        )
+
+    def __truediv__(self, name: str) -> Location:
+        return replace(self, path=f"{self.path}/{name}")
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @cached_property
+    def suffix(self) -> str:
+        return os.path.splitext(self.path)[1].lower()
+
+    @property
+    def parent(self) -> Location:
+        return replace(self, path=os.path.dirname(self.path))
+
+    @property
+    def _fresh(self) -> Any:
+        self.fs.invalidate_cache()
+        return self.fs
+
+    @property
+    def on_web(self) -> bool:
+        return self.fs is not None and self.path.startswith(("http://", "https://"))
+
+    def exists(self) -> bool:
+        with reading(self):
+            if self.on_web:
+                return self._is_web_folder or self.version() is not None
+            return os.path.lexists(self.path) if self.fs is None else self._fresh.exists(self.path)
+
+    @cached_property
+    def _is_web_folder(self) -> bool:
+        return web.is_folder(self.fs, self.path, bool(self.suffix))
+
+    def is_folder(self) -> bool:
+        with reading(self):
+            if self.on_web:
+                return self._is_web_folder
+            return os.path.isdir(self.path) if self.fs is None else self._fresh.isdir(self.path)
+
+    def names(self) -> list[str]:
+        """Of what is directly in this folder."""
+        found = (
+            os.listdir(self.path) if self.fs is None else self._fresh.ls(self.path, detail=False)
+        )
+        return [os.path.basename(name.rstrip("/")) for name in found]
+
+    def version(self) -> Version | None:
+        """Of this file, or None if there is no such file."""
+        try:
+            if self.fs is None:
+                return (found := os.stat(self.path)).st_size, str(found.st_mtime_ns)
+            info = web.details(self.fs, self.path) if self.on_web else self._fresh.info(self.path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return _version(info) if info and info["type"] != "directory" else None
+
+    def files(self) -> dict[str, Version]:
+        """The version of this file (named "") or of every file in this folder."""
+        with reading(self):
+            if self.fs is not None and not self.on_web:
+                found = self._fresh.find(self.path, detail=True).items()
+                return {n.removeprefix(self.path).lstrip("/"): _version(x) for n, x in found}
+            files = (
+                {name: self / name for name in self._listing()} if self.is_folder() else {"": self}
+            )
+            return {name: version for name, x in files.items() if (version := x.version())}
+
+    def _listing(self) -> list[str]:
+        """The files below a local folder or one on the web, where a store shows only its root."""
+        if self.on_web:
+            markers = [name for name in web.ZARR_MARKERS if self.fs.exists((self / name).path)]
+            return markers or self.names()
+        names, entered = [], set[str]()
+        for top, folders, files in os.walk(self.path, followlinks=True):
+            if os.path.islink(top):  # A link may lead back to a folder above it.
+                if (real := os.path.realpath(top)) in entered:
+                    folders.clear()
+                    continue
+                entered.add(real)
+            names += [f"{top}/{name}"[len(self.path) + 1 :] for name in files]
+        return names
+
+    def open(self) -> Any:
+        if self.on_web:
+            return web.open_seekable(self.fs, self.path)
+        return open(self.path, "rb") if self.fs is None else self._fresh.open(self.path, "rb")
+
+    def read(self) -> bytes | None:
+        """The file's bytes, or None if there is no such file."""
+        try:
+            if self.fs is not None:
+                return self.fs.cat_file(self.path)
+            with open(self.path, "rb", buffering=0) as file:
+                return file.read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, *pieces: Any) -> None:
+        """Write the file, through to the disk.
+
+        A task that runs twice writes the same bytes, so the file is not emptied first.
+        """
+        with writing(self):
+            if self.fs is not None:
+                return self.fs.pipe_file(self.path, b"".join(pieces))
+            os.makedirs(os.path.dirname(self.path), exist_ok=True)
+            with open(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+                file.writelines(pieces)
+                file.truncate()
+                os.fsync(file.fileno())
+
+    def replace_with(self, content: bytes) -> None:
+        """Write the file so that readers see the old bytes or the new, never a mix."""
+        if self.fs is not None:
+            return self.write(content)
+        Location(f"{self.path}.new").write(content)
+        with writing(self):
+            os.replace(f"{self.path}.new", self.path)
+            flush(self.parent.path)
+
+    def flush(self) -> None:
+        """Wait until this file, or all of this folder, is on the disk. Objects are at once."""
+        if self.fs is not None:
+            return
+        with writing(self):
+            for top, _, names in os.walk(self.path):
+                for path in (*(f"{top}/{name}" for name in names), top):
+                    flush(path)
+            if os.path.isfile(self.path):
+                flush(self.path)
+
+    def remove(self) -> None:
+        with writing(self):
+            if self.fs is not None:
+                for name in self._fresh.find(self.path):
+                    self.fs.rm_file(name)
+            elif os.path.isdir(self.path) and not os.path.islink(self.path):
+                shutil.rmtree(self.path)
+            elif os.path.lexists(self.path):
+                os.unlink(self.path)
+
+    def store(self, read_only: bool = False) -> Any:
+        if self.fs is None:
+            return zarr.storage.LocalStore(Path(self.path), read_only=read_only)
+        if self.chain:
+            wrapped = AsyncFileSystemWrapper(self.fs, asynchronous=True)
+            return zarr.storage.FsspecStore(wrapped, read_only=read_only, path=self.path)
+        return zarr.storage.FsspecStore.from_url(
+            f"{self.protocol}://{self.path.rpartition('://')[2]}",
+            storage_options={**self.fs.storage_options, "use_listings_cache": False},
+            read_only=read_only,
+        )
+
+
+def overlap(a: str, b: str) -> bool:
+    """Whether two paths are the same or one lies in the other, through links too."""
+    a, b = (path if "://" in path else os.path.realpath(path) for path in (a, b))
+    return f"{a}/".startswith(f"{b.rstrip('/')}/") or f"{b}/".startswith(f"{a.rstrip('/')}/")

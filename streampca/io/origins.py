@@ -1,0 +1,199 @@
+"""Noticing that an input has vanished or changed since it was opened."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from streampca.engine.grid import Box
+from streampca.engine.source import (
+    Origin,
+    Reader,
+    Source,
+    arrays_in,
+    density,
+    fresh_identity,
+    origins,
+)
+from streampca.errors import ChangedError, StreamPCAError, without_secrets
+from streampca.io.cf.labels import jsonable
+from streampca.io.cf.packed_values import PACKING
+from streampca.io.contents import Field
+from streampca.io.failures import reading
+from streampca.io.location import Location, Version
+
+_TICK = 0.01
+"""Seconds. Linux's clock for file times may stand still this long."""
+
+
+def gone(path: str) -> ChangedError:
+    return ChangedError(
+        f"{path} is gone since it was opened: it was moved or deleted, or its mount dropped. "
+        "Put it back and start again."
+    )
+
+
+def changed(path: str, how: str = "was replaced or changed") -> ChangedError:
+    return ChangedError(
+        f"{path} {how} after it was opened. Wait until nothing writes to it, and open it again."
+    )
+
+
+@dataclass(frozen=True)
+class FileOrigin:
+    """A file with the size and time that it had."""
+
+    file: Location
+    version: Version | None
+    path: str
+    """What users know it as: for an array's metadata, the store."""
+
+    @classmethod
+    def of(cls, file: Location, known_as: Location | None = None) -> FileOrigin:
+        with reading(file):
+            version = file.version()
+        if version and file.fs is None and 0 <= time.time() - int(version[1]) / 1e9 < _TICK:
+            time.sleep(_TICK)  # So that the next write gets another time.
+        return cls(file, version, str(known_as or file))
+
+    def verify(self) -> None:
+        with reading(self.file):
+            now = self.file.version()
+        if now != self.version:
+            raise changed(self.path) if now else gone(self.path)
+
+
+def store_of(array: zarr.Array[Any]) -> str:
+    """The path or URL of the store behind a zarr array."""
+    if hasattr(store := array.store, "fs"):
+        return store.fs.unstrip_protocol(store.path).removeprefix("file://")  # type: ignore[attr-defined]
+    return str(getattr(store, "root", None) or getattr(store, "path", store))
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayOrigin:
+    """A zarr array that the user opened. It may grow, but must still hold what it held."""
+
+    array: zarr.Array[Any]
+
+    @property
+    def path(self) -> str:
+        return without_secrets(store_of(self.array))
+
+    def _stored(self) -> Any:
+        """The array as it is now, by its own metadata or, failing that, the consolidated."""
+        array, version = self.array, self.array.metadata.zarr_format
+        with suppress(FileNotFoundError):
+            return zarr.open_array(array.store_path, zarr_format=version, mode="r")
+        with suppress(FileNotFoundError, KeyError, ValueError):
+            root = zarr.storage.StorePath(array.store)
+            return zarr.open_group(root, mode="r", zarr_format=version, use_consolidated=True)[
+                array.path
+            ]
+        raise gone(self.path)
+
+    def verify(self) -> None:
+        with reading(self.path):
+            now = self._stored()
+        if _meaning(now) != _meaning(self.array) or np.less(now.shape, self.array.shape).any():
+            raise changed(self.path)
+
+
+def _meaning(array: zarr.Array[Any]) -> str:
+    """All of an array's metadata that says where its values are, and what they stand for."""
+    metadata = {**array.metadata.to_dict(), "shape": None}
+    metadata["attributes"] = {name: array.attrs.get(name) for name in PACKING}
+    return json.dumps(jsonable(metadata), sort_keys=True)
+
+
+def verify(watched: Iterable[Origin]) -> None:
+    for origin in dict.fromkeys(watched):
+        origin.verify()
+
+
+@contextmanager
+def unchanged(watched: Iterable[Origin]) -> Iterator[None]:
+    """Refuse what was done if an input changed meanwhile. That also explains other errors."""
+    try:
+        yield
+    except StreamPCAError:
+        verify(watched)
+        raise
+    verify(watched)
+
+
+@dataclass(frozen=True, eq=False)
+class Watched:
+    """A source that makes sure, after each read, that it read what was opened."""
+
+    source: Source
+    origins: tuple[Origin, ...]
+    identity: str = field(default_factory=fresh_identity)
+
+    shape = property(lambda self: self.source.shape)
+    dtype = property(lambda self: self.source.dtype)
+    chunks = property(lambda self: self.source.chunks)
+    density = property(lambda self: density(self.source))
+    costly = property(lambda self: getattr(self.source, "costly", False))
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.source.paths, *(each.path for each in self.origins)]))
+
+    def read(self, region: Box) -> Any:
+        with unchanged(self.origins):
+            return self.source.read(region)
+
+
+def watching(field: Field, *watched: Origin) -> Field:
+    return field if field.loaded else replace(field, values=Watched(field.values, watched))
+
+
+def _unwrapped(thing: Any, depth: int = 8) -> Iterator[Any]:
+    """An array of another library, and the arrays that it wraps."""
+    yield thing
+    if depth and not isinstance(thing, np.ndarray | zarr.Array):
+        for inner in ("array", "_array", "_data"):
+            if hasattr(type(thing), inner) or inner in getattr(thing, "__dict__", ()):
+                yield from _unwrapped(getattr(thing, inner, None), depth - 1)
+
+
+def origins_behind(array: Any) -> tuple[Origin, ...]:
+    """What must stay as it is while one of our readers, or another library's array, is read."""
+    if isinstance(array, Reader):
+        return origins(array.source)
+    return tuple(ArrayOrigin(each) for each in _unwrapped(array) if isinstance(each, zarr.Array))
+
+
+def origins_of(*lazy: Any) -> list[Origin]:
+    """Of dask arrays and xarray objects."""
+    graphs = (graph for each in lazy if (graph := each.__dask_graph__()) is not None)
+    arrays = {id(array): array for graph in graphs for array in arrays_in(graph)}
+    return [origin for array in arrays.values() for origin in origins_behind(array)]
+
+
+def inputs_of(dataset: xr.Dataset) -> list[str]:
+    """The files that lazy data comes from, as far as can be told."""
+    encodings = [dataset.encoding, *(x.encoding for x in dataset.variables.values())]
+    paths = [encoding.get("source") for encoding in encodings]
+    graph = dataset.__dask_graph__()
+    for array in () if graph is None else arrays_in(graph):
+        if isinstance(array, Reader):
+            paths += array.source.paths
+            continue
+        for each in _unwrapped(array):
+            if isinstance(each, zarr.Array):
+                paths.append(store_of(each))
+            elif isinstance(name := getattr(each, "filename", None), str | os.PathLike):
+                paths.append(os.fspath(name))
+    named = [str(path) for path in paths if path]
+    return list(dict.fromkeys(without_secrets(x) if "://" in x else x for x in named))

@@ -1,0 +1,91 @@
+"""An uncompressed array at a known offset in a local file, as in .npy."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from streampca.engine.grid import Box, Cuts
+from streampca.engine.source import fresh_identity
+from streampca.errors import FileError
+from streampca.io.failures import reading
+from streampca.kernels.buffers import Array
+
+
+@dataclass(frozen=True, eq=False)
+class RawArray:
+    """Mapped anew for each read, so that only a path travels and only a block stays resident."""
+
+    path: str
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fortran: bool = False
+    identity: str = field(default_factory=fresh_identity)
+
+    @property
+    def chunks(self) -> tuple[Cuts, ...]:
+        return (1,) * len(self.shape)
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path,)
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
+    def check(self) -> RawArray:
+        if (size := os.path.getsize(self.path)) < self.end:
+            raise FileError(
+                f"{self.path} is cut short: it has {size:,} of {self.end:,} bytes. Copy it again."
+            )
+        return self
+
+    def _runs(self, region: Box) -> tuple[Array, int]:
+        """The file offsets of the region's unbroken runs of bytes, and their length."""
+        shape, region = (self.shape[::-1], region[::-1]) if self.fortran else (self.shape, region)
+        cut = [
+            a
+            for a, (n, span) in enumerate(zip(shape, region, strict=True))
+            if span.stop - span.start < n
+        ]
+        last = cut[-1] if cut else 0
+        strides = [math.prod(shape[a + 1 :]) * self.dtype.itemsize for a in range(len(shape))]
+        starts = np.array([self.offset + region[last].start * strides[last]])
+        for span, stride in zip(region[:last], strides, strict=False):
+            starts = (starts[:, None] + np.arange(span.start, span.stop) * stride).ravel()
+        return starts, (region[last].stop - region[last].start) * strides[last]
+
+    def read(self, region: Box) -> Array:
+        with reading(self.path), open(self.check().path, "rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            order: Any = "F" if self.fortran else "C"
+            view = np.ndarray(self.shape, self.dtype, mapped, self.offset, order=order)[region]
+            if not view.size or not region or view.flags.forc:
+                return view
+            starts, length = self._runs(region)
+            if length < 512:
+                return view.copy(order)
+            # Touching a mapped page maps its neighbours too, which would swell scattered reads.
+            values = np.empty(view.shape, self.dtype, order)
+            for start, run in zip(
+                starts.tolist(), values.ravel("K").view(np.uint8).reshape(-1, length), strict=True
+            ):
+                os.preadv(file.fileno(), [run], start)
+            return values
+
+    def write(self, region: Box, values: Array) -> None:
+        if not values.size:
+            return
+        starts, length = self._runs(region)
+        runs = np.ascontiguousarray(values, self.dtype).view(np.uint8).reshape(-1, length)
+        with open(self.path, "r+b") as file:
+            for start, run in zip(starts.tolist(), runs, strict=True):
+                file.seek(start)
+                file.write(run)

@@ -1,0 +1,1 @@
+"""One reader for each format in `io/formats.py`, and the parts that readers share."""

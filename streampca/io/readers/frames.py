@@ -1,0 +1,124 @@
+"""pandas and dask frames as tables."""
+
+from __future__ import annotations
+
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from streampca.engine.source import is_dask
+from streampca.errors import DataError
+from streampca.io.contents import UNNAMED
+from streampca.io.readers.tables import Column, refuse_rounding, sort_columns
+from streampca.kernels.buffers import Array
+from streampca.options import OpenOptions
+
+
+def _refuse_stray_words(cells: Any) -> None:
+    """A column that one word turned into text must not quietly become a label."""
+    head = cells.head(1000).dropna()
+    first = head.iloc[0] if isinstance(head, pd.Series) and len(head) else ""
+    if (
+        isinstance(first, list | np.ndarray)
+        and np.asarray(first[:1]).dtype.kind == "f"
+        and len(first)
+    ):
+        raise DataError(
+            f"Column {cells.name!r} holds lists of numbers, which a frame does not make features "
+            "of. Give numpy.stack of it, or pyarrow.table of the frame; or drop the column."
+        )
+    if isinstance(head, pd.Series) and len(head) and isinstance(first, str | Number):
+        words = head[pd.to_numeric(head, errors="coerce").isna()]
+        if len(head) - len(words) >= max(words.nunique(), 1) and (
+            len(words) or not isinstance(first, str)
+        ):
+            cause = (
+                f"row {words.index[0]!r} holds {words.iloc[0]!r}"
+                if len(words)
+                else "its dtype is object"
+            )
+            raise DataError(
+                f"Column {cells.name!r} looks like numbers, but {cause}. Convert it with "
+                "pandas.to_numeric, or move it to the index if it labels the samples."
+            )
+
+
+def _column(frame: Any, name: Any, dtype: Any) -> Column:
+    if pd.api.types.is_numeric_dtype(dtype):
+        exact = np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
+        nullable = not isinstance(dtype, np.dtype)
+        return Column(name, np.result_type(exact, np.float32) if nullable else exact)
+    if not is_dask(frame) and dtype.kind == "O" and not isinstance(dtype, pd.CategoricalDtype):
+        _refuse_stray_words(frame[name])
+    return Column(name, np.dtype(object))
+
+
+def sample_labels(frame: Any, names: list[Any], lengths: Any = None) -> dict[Any, Any]:
+    """The index and some columns as coordinates. A dask frame needs its partitions' `lengths`."""
+    found = {name: frame[name] for name in names if name not in (UNNAMED, "feature")}
+    index = frame.index._meta if lengths else frame.index
+    counting = index.name is None and (
+        index.dtype.kind == "i" if lengths else isinstance(index, pd.RangeIndex)
+    )
+    if not counting and not isinstance(index, pd.MultiIndex):
+        found.setdefault(index.name or "sample", frame.index)
+    if lengths:
+        return {name: ("sample", x.to_dask_array(lengths)) for name, x in found.items()}
+    return {name: ("sample", _in_utc(x).to_numpy()) for name, x in found.items()}
+
+
+def _in_utc(labels: Any) -> Any:
+    return pd.DatetimeIndex(labels).tz_convert(None) if hasattr(labels.dtype, "tz") else labels
+
+
+def from_frame(frame: Any) -> xr.Dataset:
+    lazily = is_dask(frame)
+
+    def head(column: Column, _floats: bool) -> Array | None:
+        if column.dtype.kind not in "iu":
+            return None
+        cells = frame[column.name]
+        return (cells.get_partition(0).compute() if lazily else cells).to_numpy()
+
+    columns = [_column(frame, name, dtype) for name, dtype in frame.dtypes.items()]
+    features, labels = sort_columns("the frame", columns, OpenOptions(), head, in_file=False)
+    names, dtype = [c.name for c in features], np.result_type(*{c.dtype for c in features})
+    numbers, source = frame[names] if labels else frame, None
+    coords: dict[Any, Any] = {"feature": pd.Index(names, tupleize_cols=False)}
+    if lazily:
+        values = numbers.astype(dtype).to_dask_array()
+        # So that no result is written over the Parquet files that it comes from.
+        paths = (
+            getattr(x, "path", None) for x in frame.expr.walk() if "Parquet" in type(x).__name__
+        )
+        source = next((path for path in paths if isinstance(path, str)), None)
+    else:
+        for each in (c for c in features if c.dtype.kind in "iu"):
+            refuse_rounding(frame[each.name].to_numpy(), dtype, each.name, "the frame")
+        values = numbers.to_numpy(dtype, **({"na_value": np.nan} if dtype.kind == "f" else {}))
+        coords |= sample_labels(frame, [c.name for c in labels])
+    dataset = xr.Dataset({UNNAMED: (("sample", "feature"), values)}, coords)
+    dataset.encoding["source"] = source
+    return dataset
+
+
+def from_row(row: Any) -> xr.Dataset:
+    """A Series as one sample, whose index labels its features."""
+    coords = {} if isinstance(row.index, pd.RangeIndex) else {"feature": row.index.to_numpy()}
+    return xr.Dataset({UNNAMED: ("feature", row.infer_objects().to_numpy())}, coords)
+
+
+def in_order_of(frame: Any, given: Any, option: str) -> Any:
+    """A Series or frame matched with the rows of `frame`: by label, unless only one has labels."""
+    ours, theirs = frame.index, given.index
+    if not ours.equals(theirs):
+        if theirs.is_unique and ours.isin(theirs).all():
+            given = given.reindex(ours)
+        elif not any(isinstance(index, pd.RangeIndex) for index in (ours, theirs)):
+            raise DataError(
+                f"The index of {option} differs from the data's. Give it the same rows."
+            )
+    return given.reset_index(drop=True)

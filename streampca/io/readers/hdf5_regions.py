@@ -1,0 +1,98 @@
+"""Parts of HDF5 data sets. The library serves one thread at a time, so we inflate outside it."""
+
+from __future__ import annotations
+
+import math
+import os
+import zlib
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any
+
+import h5py
+import numpy as np
+from xarray.backends.locks import HDF5_LOCK
+
+from streampca.engine.grid import Box, extent
+from streampca.errors import FileError
+from streampca.io.readers.zarr_arrays import paste, touched
+from streampca.kernels.buffers import Array
+
+_SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+_SMALL_CHUNK, _SMALL_READ = 2**14, 2**20
+"""Bytes, below which the library is quicker by itself."""
+Finish = Callable[[], Array]
+"""The part of a read that needs neither the library nor its lock."""
+
+
+class MissingFilter(FileError):
+    """The values are compressed in a way that no installed plug-in undoes."""
+
+
+def _require_filters(path: str, dataset: Any) -> None:
+    """Load the plug-ins that a data set needs, or say which package has them."""
+    settings = dataset.id.get_create_plist()
+    for number in range(settings.get_nfilters()):
+        code, _, _, name = settings.get_filter(number)
+        if not h5py.h5z.filter_avail(code):
+            with suppress(ImportError):
+                import hdf5plugin  # noqa: F401  Importing it registers its filters.
+        if not h5py.h5z.filter_avail(code):
+            raise MissingFilter(
+                f"{path} is compressed with the HDF5 filter {code} "
+                f"({name.decode(errors='replace').partition(';')[0] or 'unnamed'}), which is not "
+                "installed. Most are in the package hdf5plugin: pip install hdf5plugin."
+            )
+
+
+def _inflating(dataset: Any, region: Box) -> Finish | None:
+    """For chunks that were all written, and only deflated or else shuffled first."""
+    settings, cell, dtype = dataset.id.get_create_plist(), dataset.chunks, dataset.dtype
+    filters = [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
+    size = math.prod(cell) * dtype.itemsize
+    if filters not in ([_DEFLATE], [_SHUFFLE, _DEFLATE]) or size < _SMALL_CHUNK:
+        return None
+    if not dataset.id.chunk_iter(lambda _first: True):  # A direct read would give stray memory.
+        return None
+    corners = (tuple(np.multiply(index, cell)) for index in touched(region, cell))
+    try:
+        skipped, contents = zip(*map(dataset.id.read_direct_chunk, corners), strict=True)
+    except (RuntimeError, OSError):
+        return None
+
+    def inflated(content: bytes) -> Array:
+        raw = np.frombuffer(zlib.decompress(content, bufsize=size), np.uint8)
+        if _SHUFFLE in filters:
+            raw = np.stack(list(raw.reshape(dtype.itemsize, -1)), axis=1)
+        return raw.view(dtype).reshape(cell)
+
+    chunks = map(inflated, contents)
+    return None if any(skipped) else partial(paste, region, cell, dtype, lambda _: chunks)
+
+
+def _is_plain(dataset: Any, file: Any) -> bool:
+    """Whether its bytes are numbers as numpy has them, and lie in this file."""
+    alike = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
+    return alike and dataset.dtype.kind in "iuf" and dataset.id.fileno == file.fileno
+
+
+def read_region(path: str, name: str, region: Box) -> Array:
+    # `h5py.File` would take twice as long, which counts where there are thousands of files.
+    with (
+        HDF5_LOCK,
+        closing(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY)) as file,
+        closing(h5py.h5d.open(file, name.encode())) as handle,
+    ):
+        dataset, finish = h5py.Dataset(handle, readonly=True), None
+        if any(span.stop > length for span, length in zip(region, dataset.shape, strict=True)):
+            raise EOFError(f"{name} has become shorter since the file was opened")
+        large = math.prod(extent(region)) * dataset.dtype.itemsize >= _SMALL_READ
+        if large and dataset.chunks and _is_plain(dataset, file):
+            finish = _inflating(dataset, region)
+        if finish is None:
+            with suppress(OSError):
+                return dataset[region]
+            _require_filters(path, dataset)
+            return dataset[region]
+    return finish()

@@ -1,0 +1,139 @@
+"""numpy's .npy and .npz files, and scipy's sparse .npz."""
+
+from __future__ import annotations
+
+import math
+import zipfile
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from streampca.engine.grid import Box, Cuts
+from streampca.engine.source import fresh_identity
+from streampca.errors import DataError
+from streampca.io.contents import UNNAMED, Contents, Field, plain_dims
+from streampca.io.failures import reading
+from streampca.io.location import Location
+from streampca.io.raw import RawArray
+from streampca.io.readers.forward_stream import Stream
+from streampca.kernels.buffers import Array
+from streampca.options import OpenOptions
+
+
+def _header(file: Any, name: object) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    first = np.lib.format.read_magic(file) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+    shape, fortran, dtype = read(file)
+    if dtype.hasobject:
+        raise DataError(f"{name} holds Python objects, not numbers. Save it with a numeric dtype.")
+    return shape, fortran, dtype
+
+
+def read_npy(location: Location, _options: OpenOptions) -> Contents:
+    with location.open() as file:
+        shape, fortran, dtype = _header(file, location)
+        offset = file.tell()
+    source = RawArray(location.path, offset, shape, dtype, fortran).check()
+    return Contents(str(location), {UNNAMED: Field(plain_dims(len(shape)), source)})
+
+
+def _open_member(path: str, name: str) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        return archive.open(name)
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """An array in a zip archive. Reading it to its end verifies the archive's checksum."""
+
+    path: str
+    stream: Stream
+    offset: int
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: np.dtype[Any]
+    identity: str = field(default_factory=fresh_identity)
+
+    paths = property(lambda self: (self.path,))
+
+    @classmethod
+    def of(cls, path: str, name: str) -> Member:
+        with _open_member(path, name) as file:
+            header = _header(file, path)
+            return cls(path, Stream(partial(_open_member, path, name)), file.tell(), *header)
+
+    @property
+    def chunks(self) -> tuple[Cuts, ...]:
+        cuts = [max(n, 1) for n in self.shape]
+        cuts[-1 if self.fortran else 0] = 1
+        return tuple(cuts)
+
+    def read(self, region: Box) -> Array:
+        shape, region = (self.shape[::-1], region[::-1]) if self.fortran else (self.shape, region)
+        row, span = math.prod(shape[1:]) * self.dtype.itemsize, region[0] if region else slice(0, 1)
+        with reading(self.path):
+            content = self.stream.read(
+                self.offset + span.start * row, self.offset + span.stop * row
+            )
+            values = np.frombuffer(content, self.dtype).reshape(span.stop - span.start, *shape[1:])
+        values = values[:, *region[1:]] if region else values[0, ...]
+        return values.T if self.fortran else values
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows:
+    """A sparse matrix. CSR is read a run of rows at a time; other layouts are held in memory."""
+
+    path: str
+    shape: tuple[int, ...]
+    members: dict[str, Member]
+    by_rows: bool
+    identity: str = field(default_factory=fresh_identity)
+
+    chunks = (1, 1)
+    paths = property(lambda self: (self.path,))
+    dtype = property(lambda self: self.members["data"].dtype)
+
+    @property
+    def density(self) -> float:
+        return min(math.prod(self.members["data"].shape) / max(math.prod(self.shape), 1), 0.999)
+
+    @cached_property
+    def _whole(self) -> Any:
+        return scipy.sparse.csr_array(scipy.sparse.load_npz(self.path))
+
+    def read(self, region: Box) -> Any:
+        rows, columns = region
+        with reading(self.path):
+            if not self.by_rows:
+                return self._whole[region]
+            starts = self.members["indptr"].read((slice(rows.start, rows.stop + 1),))
+            stored = (slice(int(starts[0]), int(starts[-1])),)
+            data, indices = (self.members[name].read(stored) for name in ("data", "indices"))
+            shape = (len(starts) - 1, self.shape[1])
+            block = scipy.sparse.csr_array((data, indices, starts - starts[0]), shape)
+            block.check_format()
+        return block if columns.stop - columns.start == self.shape[1] else block[:, columns]
+
+
+def read_npz(location: Location, options: OpenOptions) -> Contents:
+    with zipfile.ZipFile(location.path) as archive:
+        names = [name for name in archive.namelist() if name.endswith(".npy")]
+    members = {}
+    for name in names:
+        try:
+            members[name.removesuffix(".npy")] = Member.of(location.path, name)
+        except DataError:  # Pickled objects, such as names, are in the way only if they are meant.
+            if len(names) == 1 or name.removesuffix(".npy") in (options.variable or ()):
+                raise
+    if {"format", "shape", "data"} <= set(members):
+        layout, shape = (Field((), members[name]).load() for name in ("format", "shape"))
+        source = SparseRows(
+            location.path, tuple(shape.tolist()), members, layout.item() in (b"csr", "csr")
+        )
+        return Contents(str(location), {UNNAMED: Field(plain_dims(2), source)})
+    arrays = {name: Field(plain_dims(len(x.shape)), x) for name, x in members.items() if x.shape}
+    return Contents(str(location), arrays)

@@ -1,0 +1,189 @@
+"""GeoTIFF and ENVI through rasterio, with masks, scales, wavelengths and georeferencing."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from streampca.engine.grid import Box, Cuts
+from streampca.engine.progress import log
+from streampca.engine.source import fresh_identity
+from streampca.errors import FileError
+from streampca.io.contents import UNNAMED, Contents, Field
+from streampca.io.failures import reading
+from streampca.io.location import Location
+from streampca.io.raw import RawArray
+from streampca.kernels.buffers import Array
+from streampca.options import OpenOptions
+
+warnings.filterwarnings("ignore", "Dataset has no geotransform")
+_IMAGE_SUFFIXES = (
+    "",
+    ".tif",
+    ".tiff",
+    ".hdr",
+    ".img",
+    ".dat",
+    ".raw",
+    ".bin",
+    ".bsq",
+    ".bil",
+    ".bip",
+)
+
+
+@dataclass(frozen=True)
+class Masks:
+    """What marks values as missing, besides the nodata value."""
+
+    shared: bool = False
+    """Whether the file has a mask band."""
+    alpha: int | None = None
+    """The band whose zeros are transparent."""
+    bad_bands: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class Raster:
+    path: str
+    bands: tuple[int, ...]
+    """Numbered from 1, as GDAL does."""
+    size: tuple[int, int]
+    dtype: np.dtype[Any]
+    chunks: tuple[Cuts, ...]
+    masks: Masks
+    identity: str = field(default_factory=fresh_identity)
+
+    paths = property(lambda self: (self.path,))
+    shape = property(lambda self: (len(self.bands), *self.size))
+
+    def read(self, region: Box) -> Array:
+        import rasterio
+
+        bands, window = self.bands[region[0]], tuple((x.start, x.stop) for x in region[1:])
+        with reading(self.path), rasterio.open(self.path) as file:
+            values = file.read(list(bands), window=window).astype(self.dtype, copy=False)
+            if self.masks.shared:
+                values[:, file.read_masks(1, window=window) == 0] = np.nan
+            if self.masks.alpha:
+                values[:, file.read(self.masks.alpha, window=window) == 0] = np.nan
+        if bad := [place for place, band in enumerate(bands) if band in self.masks.bad_bands]:
+            values[bad] = np.nan
+        return values
+
+
+def header_of(location: Location) -> str | None:
+    """The ENVI header beside a file: scene.hdr or scene.img.hdr for scene.img."""
+    stems = os.path.splitext(location.path)[0], location.path
+    headers = (stem + suffix for stem in stems for suffix in (".hdr", ".HDR"))
+    return next(filter(os.path.isfile, headers), None)
+
+
+def other_files(location: Location, _options: OpenOptions) -> list[Location]:
+    """An ENVI image and its header, and the masks and metadata that GDAL finds beside an image."""
+    paths = []
+    if header := header_of(location):
+        stem = os.path.splitext(location.path)[0]
+        paths = [stem + suffix for suffix in _IMAGE_SUFFIXES]
+        paths += [header] * (header not in paths)
+    image = _data_file(location)
+    paths += [image + suffix for suffix in (".msk", ".aux.xml")]
+    return [Location(path) for path in paths if os.path.isfile(path)]
+
+
+def _data_file(location: Location) -> str:
+    """People name an ENVI image by its header; GDAL wants the file beside it."""
+    if location.suffix != ".hdr":
+        return location.path
+    stem = os.path.splitext(location.path)[0]
+    for suffix in _IMAGE_SUFFIXES:
+        for path in stem + suffix, stem + suffix.upper():
+            if suffix not in (".hdr", ".tif", ".tiff") and os.path.isfile(path):
+                return path
+    raise FileError(
+        f"{location} is a header, and its image is not beside it. Give the image's path."
+    )
+
+
+def _is_opacity(file: Any, band: int) -> bool:
+    """GDAL calls any fourth band of bytes alpha, near infrared too. Opacity is mostly one value."""
+    rows = np.unique(np.linspace(0, file.height - 1, 9).astype(int)).tolist()
+    sample = np.concatenate(
+        [file.read(band, window=((y, y + 1), (0, file.width)))[0] for y in rows]
+    )
+    shown = sample[sample != 0]
+    opaque = np.count_nonzero(shown == shown.max(initial=0))
+    return bool(opaque >= 0.75 * len(shown) or len(np.unique(shown)) <= 4)
+
+
+def _masks(file: Any) -> tuple[Masks, list[int]]:
+    """The masks, and the bands that hold data."""
+    flags = {flag.name for flag in file.mask_flag_enums[0]}
+    roles = [role.name for role in file.colorinterp]
+    alpha = roles.index("alpha") + 1 if "alpha" in roles and file.count > 1 else None
+    bands = list(file.indexes)
+    if alpha and _is_opacity(file, alpha):
+        bands.remove(alpha)
+    elif alpha:
+        log.warning("Band %d of %s is called alpha but varies, so it is data.", alpha, file.name)
+        alpha = alpha if "alpha" in flags else None
+    header = {key.lower(): text for key, text in file.tags(ns="ENVI").items()}
+    good = re.findall(r"[\d.]+(?:[eE][+-]?\d+)?", header.get("bbl", ""))
+    if good and len(good) != file.count:
+        raise FileError(
+            f"The header of {file.name} has {len(good)} bands in bbl, not {file.count}. Mend it."
+        )
+    bad = frozenset(band for band, flag in enumerate(good, 1) if not float(flag))
+    return Masks("per_dataset" in flags and "alpha" not in flags, alpha, bad), bands
+
+
+def _labels(image: Any) -> dict[str, Field]:
+    if image.rio.crs and not image.rio.get_gcps() and {"x", "y"} <= set(image.coords):
+        image = image.rio.write_coordinate_system()
+    return {name: Field(c.dims, c.values, dict(c.attrs)) for name, c in image.coords.items()}
+
+
+def read_raster(location: Location, _options: OpenOptions) -> Contents:
+    try:
+        import rasterio
+        import rioxarray
+    except ImportError:
+        raise FileError(
+            f"Reading {location} needs rioxarray: install streampca's `raster` extra."
+        ) from None
+    path = _data_file(location)
+    with rasterio.open(path) as file, rioxarray.open_rasterio(path) as opened:  # type: ignore[union-attr]
+        whole: Any = opened
+        if file.driver == "ENVI":  # GDAL reads zeros past the end.
+            offset = int(file.tags(ns="ENVI").get("header_offset", 0))
+            RawArray(path, offset, whole.shape, whole.dtype).check()
+        masks, bands = _masks(file)
+        places = np.array(bands) - 1
+        image = whole if len(bands) == file.count else whole[places]
+        dtype = image.dtype if masks == Masks() else np.result_type(image.dtype, np.float32)
+        together = len(bands) if file.profile.get("interleave") == "pixel" else 1
+        chunks = (together, *file.block_shapes[0])
+        source = Raster(path, tuple(bands), file.shape, dtype, chunks, masks)
+        coords = _labels(image)
+        # rioxarray gives the first band's tags as the whole image's.
+        tags = [file.tags(band) for band in bands]
+        limits = ("valid_range", "valid_min", "valid_max")
+        uneven = (name for name in limits if len({each.get(name) for each in tags}) > 1)
+        dropped = {*coords, *uneven, "scales", "offsets"}
+        attrs = {
+            name: value
+            for name, value in image.attrs.items()
+            if name not in dropped and not name.startswith(("Band_", "STATISTICS_"))
+        }
+        if isinstance(names := attrs.get("long_name"), tuple) and len(names) == file.count:
+            attrs["long_name"] = tuple(names[place] for place in places)
+        for name, factors in ("scale_factor", file.scales), ("add_offset", file.offsets):
+            if len(set(factors)) > 1:
+                attrs[name] = np.array(factors)[places, None, None]
+        attrs["grid_mapping"] = image.rio.grid_mapping
+    return Contents(path, {UNNAMED: Field(image.dims, source, attrs)}, coords)

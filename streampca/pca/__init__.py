@@ -1,1 +1,0 @@
-"""Moments, the fit and the fitted model."""

@@ -1,1 +1,0 @@
-"""Files in, as lazy labelled arrays."""

@@ -1,0 +1,1 @@
+"""The routes to the components, and the planner that picks one."""

@@ -1,1 +1,0 @@
-"""Opening stores, and writing results so that nothing is lost."""
