@@ -1,7 +1,7 @@
 """Exact, fast PCA for data too large for memory."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from streampca.version import __version__ as __version__
 
@@ -43,12 +43,16 @@ if TYPE_CHECKING:
     from streampca.report import plot as plot
 
 
-def __getattr__(name: str) -> Any:
+def _export(name: str) -> object:
     if name not in _EXPORTS:
         raise AttributeError(f"module 'streampca' has no attribute {name!r}")
     module = import_module(f"streampca.{_EXPORTS[name]}")
     globals()[name] = value = module if name == "plot" else getattr(module, name)
     return value
+
+
+if not TYPE_CHECKING:  # A type checker would take it to allow any name.
+    __getattr__ = _export
 
 
 def __dir__() -> list[str]:

@@ -12,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 from streampca.errors import StreamPCAError, fit_to_show
+from streampca.io.formats import writable_suffixes
 from streampca.version import __version__
 
 app = typer.Typer(
@@ -21,8 +22,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+Arguments = dict[str, Any]
+"""A command's own, by their names."""
 Input = Annotated[str, Argument(help="A file, folder, URL or quoted pattern.")]
-Output = Annotated[str, Argument(help="Ends in .zarr, .nc, .npy or .parquet; may hold {stem}.")]
+Output = Annotated[str, Argument(help=f"Ends in {writable_suffixes()}; may hold {{stem}}.")]
 Store = Annotated[str, Argument(help="A .zarr folder to make.")]
 Settings = Annotated[
     list[str] | None,
@@ -61,7 +64,7 @@ def _streampca(
     """Exact, fast PCA for data too large for memory."""
 
 
-def _run(job: Any, given: dict[str, Any]) -> None:
+def _run(job: Path | dict[str, object], given: Arguments) -> None:
     from streampca.jobs.run import run
 
     outcome = run(
@@ -79,22 +82,19 @@ def _names(text: str | None) -> list[str | int] | None:
     ]
 
 
-def _shorthand(given: dict[str, Any], output: str, **options: Any) -> None:
+def _shorthand(given: Arguments, output: str, **options: object) -> None:
     """Build the job that a command's arguments stand for, and run it."""
     from streampca.options import for_denoising
 
-    def picked(*keys: str) -> dict[str, Any]:
+    def picked(*keys: str) -> Arguments:
         return {key: given[key] for key in keys if given.get(key) is not None}
 
     lists = picked("variable", "sample_dims", "feature_dims", "columns", "labels")
-    fit = {
-        k: v
-        for k, v in picked("n_components", "scale", "missing", "center", "weights").items()
-        if k not in options
-    }
+    for_the_fit = picked("n_components", "scale", "missing", "center", "weights")
+    fit = {key: value for key, value in for_the_fit.items() if key not in options}
     if output == "denoised" and not given["model"]:
         fit = for_denoising(fit)
-    job = {
+    job: dict[str, object] = {
         "input": {"path": given["input"], **{key: _names(text) for key, text in lists.items()}},
         "outputs": {output: {"path": given["output"], **options}, **picked("report")},
         **({"fit": fit} if fit else {}),
@@ -205,7 +205,7 @@ def demo(folder: Annotated[Path, Argument(help="Where to work.")] = Path("stream
     typer.echo(demo(folder))
 
 
-def _stop(number: int, _frame: Any) -> None:
+def _stop(number: int, _frame: object) -> None:
     typer.echo("Stopped. Run the same command again to carry on.", err=True)
     sys.exit(128 + number)
 
@@ -216,7 +216,7 @@ class _Discreet:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:

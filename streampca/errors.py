@@ -20,7 +20,17 @@ def fit_to_show(message: str) -> str:
 
 
 class StreamPCAError(Exception):
-    """Base of every error that streampca raises on purpose."""
+    """Base of every error that streampca raises on purpose. It names the cause and a remedy.
+
+    Examples
+    --------
+    >>> import streampca as spca
+    >>> try:
+    ...     spca.fit([[1.0, 2.0]])
+    ... except spca.StreamPCAError as error:
+    ...     print(error)
+    PCA needs at least 2 samples; the data has 1.
+    """
 
     def __init__(self, message: object = "") -> None:
         super().__init__(fit_to_show(str(message)))

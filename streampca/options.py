@@ -7,7 +7,7 @@ import math
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, SupportsFloat, TypeGuard, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -22,9 +22,15 @@ from pydantic import (
 from streampca.errors import OptionError
 
 Missing = Literal["raise", "drop_samples", "drop_features", "fill"]
-Solver = Literal["auto", "covariance", "gram", "krylov"]
+SolverName = Literal["auto", "covariance", "gram", "krylov"]
+"""The table of solvers. Each is the module of its name in `streampca.solvers`."""
+Scale = Literal["std", "noise"] | None
 Count = int | float | Literal["auto"] | None
-Bound = float | str
+ErrorBound = float | str
+"""A number, or a share of the range such as "0.1%"."""
+ErrorBounds = ErrorBound | dict[str, ErrorBound]
+Name = str | int
+"""Of a dimension, a column or a variable; or the number of an axis."""
 
 _SIZE = re.compile(r"\s*([\d.]+(?:e\d+)?)\s*([kmgt]?)(i?)b?\s*", re.IGNORECASE)
 
@@ -39,7 +45,7 @@ def suggest(word: object, known: Iterable[object]) -> str:
     return f"Choose from: {', '.join(names[:12])}{more}." if names else "There are none."
 
 
-def _count(value: Any) -> Count:
+def _count(value: object) -> Count:
     if value is None:
         return None
     if isinstance(value, str) and value.lower() == "auto":
@@ -56,20 +62,20 @@ def _count(value: Any) -> Count:
     )
 
 
-def _size(value: Any) -> int | None:
+def _size(value: object) -> int | None:
     if value is None:
         return None
     if not (match := _SIZE.fullmatch(str(value))):
         raise ValueError(f'{value!r} is not a size such as "2GB" or "512MiB"')
     number, prefix, binary = match.groups()
-    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix.lower() or " "))
+    power = " kmgt".index(prefix.lower() or " ")
+    return int(float(number) * (1024 if binary else 1000) ** power)
 
 
-def _names(value: Any) -> tuple[str | int, ...] | None:
+def _names(value: object) -> tuple[str | int, ...] | None:
     if value is None:
         return None
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    names = tuple(value) if several else (value,)
+    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if not all(isinstance(name, str | numbers.Integral) for name in names):
         raise ValueError(f"{value!r} is not a name or a list of names")
     if len(set(names)) < len(names):
@@ -77,10 +83,14 @@ def _names(value: Any) -> tuple[str | int, ...] | None:
     return tuple(name if isinstance(name, str) else int(name) for name in names)
 
 
-def _one_bound(value: Any) -> Bound:
+def _is_number(value: object) -> TypeGuard[SupportsFloat]:
+    return isinstance(value, SupportsFloat) and not isinstance(value, str | bool)
+
+
+def _one_bound(value: object) -> ErrorBound:
     text = str(value).strip()
     try:
-        number = float(text.removesuffix("%") if isinstance(value, str | bool) else value)
+        number = float(value if _is_number(value) else text.removesuffix("%"))
     except (TypeError, ValueError):
         number = math.nan
     if not 0 <= number < math.inf:
@@ -88,13 +98,13 @@ def _one_bound(value: Any) -> Bound:
     return f"{number}%" if text.endswith("%") else number
 
 
-def _bound(value: Any) -> Bound | dict[str, Bound] | None:
+def _bound(value: object) -> ErrorBounds | None:
     if isinstance(value, Mapping):
         return {str(name): _one_bound(each) for name, each in value.items()}
     return None if value is None else _one_bound(value)
 
 
-def _center(value: Any) -> bool | str:
+def _center(value: object) -> bool | str:
     if isinstance(value, str):
         return {"true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value)
     if getattr(value, "ndim", 0) == 0 and value in (True, False):
@@ -102,21 +112,19 @@ def _center(value: Any) -> bool | str:
     raise ValueError('give true, false or the name of a grouping such as "time.month"')
 
 
-def _checked(check: Callable[[Any], Any], spelling: Any) -> PlainValidator:
+def _checked(check: Callable[[object], object], spelling: object) -> PlainValidator:
     return PlainValidator(check, json_schema_input_type=spelling)
 
 
-def _word(value: Any) -> Any:
+def _word(value: object) -> object:
     return {"none": None}.get(value.lower(), value.lower()) if isinstance(value, str) else value
 
 
 _AnyCase = BeforeValidator(_word)
 Components = Annotated[Count, _checked(_count, Count)]
 Size = Annotated[int | None, _checked(_size, int | str | None)]
-Names = Annotated[tuple[Any, ...] | None, _checked(_names, str | int | list[str | int] | None)]
-MaxError = Annotated[
-    Bound | dict[str, Bound] | None, _checked(_bound, Bound | dict[str, Bound] | None)
-]
+Names = Annotated[tuple[Name, ...] | None, _checked(_names, str | int | list[str | int] | None)]
+MaxError = Annotated[ErrorBounds | None, _checked(_bound, ErrorBounds | None)]
 
 
 class Options(BaseModel):
@@ -126,9 +134,14 @@ class Options(BaseModel):
         frozen=True, extra="forbid", defer_build=True, use_attribute_docstrings=True
     )
 
+    @property
+    def given(self) -> dict[str, object]:
+        """The options that the user set."""
+        return {name: getattr(self, name) for name in sorted(self.model_fields_set)}
+
     @model_validator(mode="before")
     @classmethod
-    def _known_names(cls, given: Any) -> Any:
+    def _known_names(cls, given: object) -> object:
         for name in given if isinstance(given, Mapping) else ():
             if name not in cls.model_fields:
                 known = [field.alias or key for key, field in cls.model_fields.items()]
@@ -148,7 +161,7 @@ class OpenOptions(Options):
 
     variable: Names = None
     """The variable or variables to read."""
-    select: dict[str, Any] | None = None
+    select: dict[str, object] | None = None
     """Per dimension: a label, a list of labels, or a range as {start, stop}."""
     nodata: float | None = None
     """The value that stands for missing data, where the file declares none or another."""
@@ -160,7 +173,7 @@ class OpenOptions(Options):
     """Whether a text table has a header, where a first row of numbers leaves that open."""
     concat_dim: str | None = None
     """The dimension, present or new, along which files are joined."""
-    storage_options: dict[str, Any] | None = Field(default=None, repr=False)
+    storage_options: dict[str, object] | None = Field(default=None, repr=False)
     """Settings for fsspec, such as an endpoint and credentials."""
 
 
@@ -180,15 +193,15 @@ class ModelOptions(Options):
     """A count, a share of the variance in (0, 1], "auto", or null for all."""
     center: Annotated[bool | str, _checked(_center, bool | str)] = True
     """Whether to remove the mean, or a grouping such as "time.month" whose means to remove."""
-    scale: Annotated[Literal["std", "noise"] | None, _AnyCase] = None
+    scale: Annotated[Scale, _AnyCase] = None
     """Divide each feature by its standard deviation or by its estimated noise."""
-    weights: Any = None
+    weights: object = None
     """Factors for the features: numbers, "coslat", or the name of a coordinate."""
-    sample_weights: Any = None
+    sample_weights: object = None
     """How often each sample counts: numbers, or the name of a coordinate or label column."""
     missing: Annotated[Missing, _AnyCase] = "raise"
     """What to do about scattered gaps."""
-    solver: Annotated[Solver, _AnyCase] = "auto"
+    solver: Annotated[SolverName, _AnyCase] = "auto"
     """The route to the components. All give the same model."""
 
 
@@ -199,7 +212,7 @@ class FitOptions(SplitOptions, ModelOptions):
     """The most memory that one process may use, such as "2GB"."""
 
 
-def for_denoising(given: Mapping[str, Any]) -> dict[str, Any]:
+def for_denoising(given: Mapping[str, object]) -> dict[str, object]:
     """Options of `fit` with denoising's defaults: an automatic count, and then noise scaling."""
     automatic = str(given.get("n_components", "auto")).lower() == "auto"
     return {**({"n_components": "auto", "scale": "noise"} if automatic else {}), **given}
@@ -263,7 +276,7 @@ Key = tuple[str | int, ...]
 
 
 def parse(
-    kind: type[AnyOptions], given: Any, where: Callable[[Key], str] = lambda key: ""
+    kind: type[AnyOptions], given: object, where: Callable[[Key], str] = lambda key: ""
 ) -> AnyOptions:
     """Check `given` against `kind`. `where` says where a key was written, for the message."""
     try:

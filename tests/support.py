@@ -11,13 +11,19 @@ import pytest
 import xarray as xr
 
 import streampca as spca
+from streampca.engine.summaries import Summarise, summary_work
+from streampca.io.scenes import scenes_of
+from streampca.models.solve import plan_fit
+from streampca.models.training import training_matrix
+from streampca.options import FitOptions
+from streampca.solvers.planner import solvers
 
 ROOT = Path(__file__).parents[1]
 B = np.array([[8.0, 6], [-8, -6], [-3, 4], [3, -4]])
 B_VARIANCE = [200 / 3, 50 / 3]
 B_COMPONENTS = [[0.8, 0.6], [-0.6, 0.8]]
 B_SCORES = np.array([[10.0, 0], [-10, 0], [0, 5], [0, -5]])
-SOLVERS = ["covariance", "gram", "krylov"]
+SOLVERS = list(solvers())
 
 
 def close(actual, expected, tolerance=1e-9):
@@ -80,6 +86,14 @@ def cube(side=24, bands=20, seed=0):
     values = low_rank(side * side, bands, seed=seed).reshape(side, side, bands).astype("f4")
     coords = {"band": ("band", np.linspace(400, 900, bands), {"units": "nm"})}
     return xr.DataArray(values, coords, ("y", "x", "band"), "radiance", {"units": "W"})
+
+
+def fit_graph(path, k):
+    """The tasks of a fit's only pass."""
+    options = FitOptions(n_components=k)
+    training = training_matrix(scenes_of(path, options), options)
+    problem, plan = plan_fit(training, options)
+    return summary_work(training.matrix, plan.steps[0], Summarise(problem.recipe())).graph
 
 
 class Opens:

@@ -3,39 +3,48 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from streampca.codec import tile
-from streampca.codec.lattice import Shape
-from streampca.codec.prediction import Request
+from streampca.codec.coded_tile import decode
+from streampca.codec.components import Request
+from streampca.codec.encoder import capacity, encode
+from streampca.codec.lattice import TileShape
 from streampca.codec.summary import Compression, measured
-from streampca.engine.executor import budget
 from streampca.engine.grid import Box, Grid, extent
-from streampca.engine.matrix import Matrix, Variable, flatten
-from streampca.engine.source import fresh_identity, is_dask, lazy
+from streampca.engine.matrix import Axes, Variable
+from streampca.engine.source import Source, lazy
+from streampca.engine.tiling import Home
+from streampca.io.chunks import Index, paste
 from streampca.io.contents import Contents, Field
 from streampca.io.failures import reading
 from streampca.io.location import Location
+from streampca.io.marks import Json
 from streampca.io.publish.output import Figures, Output, Sink
-from streampca.io.readers.zarr import open_members, read_group
-from streampca.io.readers.zarr_arrays import ZarrArray, paste
+from streampca.io.readers.zarr import open_arrays, read_group
+from streampca.io.readers.zarr_arrays import ZarrArray
 from streampca.io.writers.zarr import ChunkedArray, Group, stored_name
-from streampca.kernels.buffers import Array, dense
-from streampca.layout.alignment import Arranged
+from streampca.kernels.buffers import Array, Block, dense
+from streampca.layout.labelled import LabelledMatrix
+from streampca.layout.space import Part
 from streampca.options import Count
 
 SHORT_SIDE = 512
 """The most that a tile's shorter side may be: its eigenproblem must stay cheap."""
 TILE_VALUES = 4_500_000
 THOROUGH_BELOW = 2**24
+"""Values. A smaller variable is searched longer, and coded by pcodec alone."""
+_ENCODING_BYTES = 28
+"""For each value of a tile, while it is encoded."""
+_MAP_SHARE = 1.1
+"""The room for a tile's maps, over its size, where all of its components may be kept."""
 
 
 @dataclass(frozen=True)
-class Tiles:
-    """How a variable is cut and folded."""
+class TileGrid:
+    """How a variable is cut into tiles, and how each is folded into a matrix."""
 
     shape: tuple[int, ...]
     tile: tuple[int, ...]
@@ -46,156 +55,191 @@ class Tiles:
     def grid(self) -> Grid:
         return Grid(self.shape, self.tile)
 
-    def sides(self, box: Box) -> Shape:
+    @property
+    def axes(self) -> Axes:
+        return Axes(self.sample_axes, self.feature_axes)
+
+    def shape_of(self, box: Box) -> TileShape:
         lengths = extent(box)
-        return Shape(
-            *(tuple(lengths[a] for a in axes) for axes in (self.sample_axes, self.feature_axes))
-        )
+        samples = tuple(lengths[axis] for axis in self.sample_axes)
+        return TileShape(samples, tuple(lengths[axis] for axis in self.feature_axes))
 
 
-def _tiles(variable: Variable, rows: Grid, features: Grid, room: int) -> Tiles:
-    """Tiles near the blocks that are read anyway, with enough of both sides for PCA to pay."""
+def _tile_grid(variable: Variable, blocks: Grid, panels: Grid, room: int) -> TileGrid:
+    """Tiles near the blocks that are read anyway, with enough of both sides for PCA to pay.
+
+    `room` is the values that may be held to cut blocks into tiles.
+    """
+    rows, features = (Grid(g.shape, tuple(max(c, 1) for c in g.cell)) for g in (blocks, panels))
     n, m = math.prod(rows.shape), math.prod(features.shape)
-    rows, features = (Grid(g.shape, tuple(max(c, 1) for c in g.cell)) for g in (rows, features))
-    if m <= n or (min(n, m) > SHORT_SIDE and m <= 16 * SHORT_SIDE):
+    large_both_ways = min(n, m) > SHORT_SIDE and m <= 16 * SHORT_SIDE
+    if m <= n or large_both_ways:  # The features are the short side.
         features = Grid.whole(features.shape).shrunk(SHORT_SIDE)
-        wanted = min(max(2**15, 2**20 // features.size), TILE_VALUES // features.size, room // m)
+        enough_rows = max(2**15, 2**20 // features.size)
+        wanted = min(enough_rows, TILE_VALUES // features.size, room // m)
         rows = rows.grown(wanted).shrunk(wanted * 3 // 2)
     else:
         rows = rows.grown(min(SHORT_SIDE, room // max(features.size, 1))).shrunk(SHORT_SIDE)
-        features = features.grown(TILE_VALUES // rows.size).shrunk(
-            TILE_VALUES * 3 // 2 // rows.size
-        )
-    cell = variable.arranged(rows.cell, features.cell)
-    return Tiles(tuple(variable.values.shape), cell, variable.sample_axes, variable.feature_axes)
+        features = features.grown(TILE_VALUES // rows.size)
+        features = features.shrunk(TILE_VALUES * 3 // 2 // rows.size)
+    axes = variable.axes
+    tile = axes.arranged(rows.cell, features.cell)
+    return TileGrid(tuple(variable.values.shape), tile, axes.samples, axes.features)
 
 
 @dataclass(frozen=True)
-class _Encoder:
-    tiles: Tiles
-    arrays: list[ChunkedArray]
-    """The codes and, for a large variable, the bytes: a row and a chunk for each tile."""
+class _Writer:
+    """Encodes and stores the tiles of one variable."""
+
+    tiles: TileGrid
     request: Request
     """Its arrays still have the shape of the features."""
+    codes: ChunkedArray
+    """A row, and a chunk, for each tile."""
+    packed: ChunkedArray | None
+    """The same for the bytes, which only a large variable has."""
 
-    def store(self, number: int, box: Box, block: Any) -> Figures:
-        axes, asked = self.tiles.feature_axes, self.request
-        features = tuple(box[axis] for axis in axes)
-        values = dense(flatten(block, self.tiles.sample_axes, axes))
+    @classmethod
+    def at(cls, location: Location, tiles: TileGrid, request: Request) -> _Writer:
+        # Small pages follow a changing stream closely; large ones cost less on a steady one.
+        pages = (2**12, 2**15) if request.thorough else (2**15,)
+        count, width = len(tiles.grid), request.capacity
+        codes = ChunkedArray(location, (count, width), (1, width), np.dtype("i4"), "pcodec", pages)
+        if request.thorough:
+            return cls(tiles, request, codes, None)
+        location, width = location.parent / f"{location.name}_bytes", tiles.grid.size
+        packed = ChunkedArray(location, (count, width), (1, width), np.dtype("i1"), "zstd")
+        return cls(tiles, request, codes, packed)
+
+    @property
+    def arrays(self) -> list[ChunkedArray]:
+        return [self.codes, self.packed] if self.packed else [self.codes]
+
+    def create(self, part: Part) -> None:
+        for array in self.arrays:
+            dims = [f"{array.location.name}_{dim}" for dim in ("tile", "place")]
+            array.create(dims, part.attrs if array is self.codes else {})
+
+    def _request_for(self, box: Box) -> Request:
+        request, features = self.request, tuple(box[axis] for axis in self.tiles.feature_axes)
+        if request.bound.size > 1:
+            request = replace(request, bound=request.bound[features].ravel())
+        if (vectors := request.vectors) is not None:
+            request = replace(request, vectors=vectors[:, *features].reshape(len(vectors), -1))
+        return request
+
+    def store(self, number: int, box: Box, block: Block) -> Figures:
+        values = dense(self.tiles.axes.flatten(block))
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
-        if asked.bound.size > 1:
-            asked = replace(asked, bound=asked.bound[features].ravel())
-        if (vectors := asked.vectors) is not None:
-            asked = replace(asked, vectors=vectors[:, *features].reshape(len(vectors), -1))
-        codes, packed, figures = tile.encode(values, self.tiles.sides(box), asked)
-        for array, row in zip(self.arrays, (codes, packed), strict=False):
-            array.store(number, (slice(number, number + 1), slice(0, array.cell[1])), row[None])
-        return figures
+        encoded = encode(values, self.tiles.shape_of(box), self._request_for(box))
+        for array, row in zip(self.arrays, (encoded.codes, encoded.packed), strict=False):
+            _, width = array.cell
+            array.store(number, (slice(number, number + 1), slice(0, width)), row[None])
+        return {
+            "max_error": encoded.max_error,
+            "squares": encoded.squared_error,
+            "max_components": encoded.components,
+            "values": encoded.values,
+        }
 
-
-def _arrays(location: Location, tiles: Tiles, request: Request) -> list[ChunkedArray]:
-    # Small pages follow a changing stream closely; large ones cost less on a steady one.
-    pages = (2**12, 2**15) if request.thorough else (2**15,)
-    count, width = len(tiles.grid), request.capacity
-    codes = ChunkedArray(location, (count, width), (1, width), np.dtype("i4"), "pcodec", pages)
-    if request.thorough:
-        return [codes]
-    location, width = location.parent / f"{location.name}_bytes", tiles.grid.size
-    return [codes, ChunkedArray(location, (count, width), (1, width), np.dtype("i1"), "zstd")]
-
-
-def output(
-    arranged: Arranged,
-    matrix: Matrix,
-    bounds: list[Array],
-    count: Count,
-    vectors: Array | None,
-    memory: int | None,
-    location: Location,
-) -> Output:
-    """`vectors` (k, m), if given, are the directions to use. Otherwise each tile finds its own."""
-    space, dataset = arranged.space, arranged.dataset
-    group = Group.of(dataset.drop_vars([part.name for part in space.parts]), location, small=True)
-    room = budget(memory, local=matrix.in_memory).working // 16
-    described: dict[str, Any] = {}
-    sinks, arrays = [], list[tuple[ChunkedArray, Any]]()
-    for v, (part, variable) in enumerate(zip(space.parts, matrix.variables, strict=True)):
-        dtype = variable.values.dtype.newbyteorder("=")
-        tiles = _tiles(variable, matrix.rows, matrix.feature_grids[v], room)
-        thorough = math.prod(tiles.shape) < THOROUGH_BELOW
-        roomy = thorough or count is not None or vectors is not None
-        capacity = tile.capacity(tiles.grid.size, dtype, 1.1 if roomy else 0)
-        directions = None if vectors is None else space.pieces(vectors)[v]
-        request = Request(bounds[v], capacity, count, directions, thorough)
-        name = stored_name(f"{part.name}_codes", [*group.listing["arrays"], *described])
-        encoder = _Encoder(tiles, _arrays(location / name, tiles, request), request)
-        arrays += zip(encoder.arrays, (part.attrs, {}), strict=False)
-        described[name] = {
+    def described(self, part: Part, dtype: np.dtype) -> Json:
+        """Its entry in the store's mark."""
+        return {
             "name": part.name,
             "dims": part.dims,
             "dtype": dtype.name,
-            **asdict(tiles),
-            "arrays": [array.location.name for array in encoder.arrays],
-            "max_error": float(bounds[v].max()),
-            "per_column": bounds[v].size > 1,
+            **asdict(self.tiles),
+            "arrays": [array.location.name for array in self.arrays],
+            "max_error": float(self.request.bound.max()),
+            "per_column": self.request.bound.size > 1,
         }
-        blocks = matrix.lazy_variables[v]
-        if not is_dask(variable.values) and (matrix.geometry.density < 1 or matrix.in_memory):
+
+
+def _request(
+    tiles: TileGrid, dtype: np.dtype, bound: Array, count: Count, vectors: Array | None
+) -> Request:
+    thorough = math.prod(tiles.shape) < THOROUGH_BELOW
+    roomy = thorough or count is not None or vectors is not None
+    room = capacity(tiles.grid.size, dtype, _MAP_SHARE if roomy else 0)
+    return Request(bound, room, count, vectors, thorough)
+
+
+def output(
+    labelled: LabelledMatrix,
+    bounds: list[Array],
+    count: Count,
+    vectors: Array | None,
+    location: Location,
+) -> Output[Compression]:
+    """`vectors` (k, m), if given, are the directions to use. Otherwise each tile finds its own."""
+    space, dataset, matrix = labelled.space, labelled.dataset, labelled.matrix
+    tiling, room = labelled.tiles.tiling, matrix.budget.working // 16
+    labels = Group.of(dataset.drop_vars([part.name for part in space.parts]), location, small=True)
+    writers, sinks, described = [], [], dict[str, Json]()
+    for number, blocks in enumerate(labelled.tiles.as_dask()):
+        part, variable = space.parts[number], matrix.variables[number]
+        dtype = variable.values.dtype.newbyteorder("=")
+        tiles = _tile_grid(variable, tiling.rows, tiling.features[number], room)
+        directions = None if vectors is None else space.pieces(vectors)[number]
+        request = _request(tiles, dtype, bounds[number], count, directions)
+        name = stored_name(f"{part.name}_codes", [*labels.listing["arrays"], *described])
+        writers.append(writer := _Writer.at(location / name, tiles, request))
+        described[name] = writer.described(part, dtype)
+
+        # What is in memory, or sparse, is read tile by tile. Other blocks are shared and recut.
+        read_directly = matrix.geometry.density < 1 or matrix.home is Home.MEMORY
+        if read_directly and isinstance(variable.values, Source):
             blocks = lazy(variable.values, tiles.grid)
         if math.prod(tiles.shape):
             blocks = blocks.rechunk(tiles.grid.chunks, method="tasks")
-            sinks.append(Sink([blocks], encoder.store, 28 / dtype.itemsize))
+            sinks.append(Sink([blocks], writer.store, _ENCODING_BYTES / dtype.itemsize))
 
     def create() -> None:
-        group.create()
-        for array, attrs in arrays:
-            array.create([f"{array.location.name}_{dim}" for dim in ("tile", "place")], attrs)
+        labels.create()
+        for writer, part in zip(writers, space.parts, strict=True):
+            writer.create(part)
 
-    def finish(figures: list[Figures], made: dict[str, Any]) -> Compression:
+    def finish(figures: list[Figures], made: Json) -> Compression:
         result = measured(location, sum(dataset[part.name].nbytes for part in space.parts), figures)
         mark = {**made, "kind": "bounded", "variables": described, "measured": asdict(result)}
-        group.seal(mark, [array.location.name for array, _ in arrays])
+        labels.seal(mark, [name for about in described.values() for name in about["arrays"]])
         return result
 
-    return Output(create, [*sinks, *group.sinks], finish)
+    return Output(create, [*sinks, *labels.sinks], finish)
 
 
 @dataclass(frozen=True, eq=False)
-class Decoded:
+class _Reader:
     """A variable of a bounded store. A read decodes only the tiles that it touches."""
 
+    path: str
     arrays: list[ZarrArray]
-    tiles: Tiles
-    dtype: np.dtype[Any]
-    paths: tuple[str, ...]
-    identity: str = field(default_factory=fresh_identity)
+    """The codes, and the bytes if there are any."""
+    tiles: TileGrid
+    dtype: np.dtype
 
-    costly = True
-    shape = property(lambda self: self.tiles.shape)
-    chunks = property(lambda self: self.tiles.tile)
-
-    def _tile(self, number: int) -> Array:
-        sides = self.tiles.sides(self.tiles.grid.box(number))
-        with reading(self.paths[0]):
-            rows = [next(array.chunks_at([(number, 0)]))[0] for array in self.arrays]
-            values = tile.decode(rows[0], rows[-1], sides, self.dtype)
-        order = np.argsort(self.tiles.sample_axes + self.tiles.feature_axes)
-        return values.reshape(sides.samples + sides.features).transpose(order)
+    def _tiles_at(self, indexes: list[Index]) -> Iterator[Array]:
+        grid = self.tiles.grid
+        for index in indexes:
+            number = int(np.ravel_multi_index(index, grid.counts))
+            shape = self.tiles.shape_of(grid.box_at(index))
+            with reading(self.path):
+                rows = [next(array.chunks_at([(number, 0)]))[0] for array in self.arrays]
+                values = decode(rows[0], rows[-1], shape, self.dtype)
+            yield self.tiles.axes.unflatten(values, shape.samples, shape.features)
 
     def read(self, region: Box) -> Array:
-        counts = self.tiles.grid.counts
-        return paste(
-            region, self.chunks, self.dtype,
-            lambda indexes: (self._tile(int(np.ravel_multi_index(i, counts))) for i in indexes),
-        )  # fmt: skip
+        return paste(region, self.tiles.tile, self.dtype, self._tiles_at)
 
 
-def contents(location: Location, mark: dict[str, Any]) -> Contents:
-    rest, variables = read_group(location, mark), {}
+def contents(location: Location, mark: Json) -> Contents:
+    labels, variables, path = read_group(location, mark), {}, str(location)
     for about in mark["variables"].values():
-        fields = list(open_members(location, about["arrays"])[0].values())
+        by_name, _ = open_arrays(location, about["arrays"])
+        arrays, dtype = list(by_name.values()), np.dtype(about["dtype"])
         keys = ("shape", "tile", "sample_axes", "feature_axes")
-        tiles, dtype = Tiles(*(tuple(about[key]) for key in keys)), np.dtype(about["dtype"])
-        source = Decoded([each.values for each in fields], tiles, dtype, (str(location),))
-        variables[about["name"]] = Field(tuple(about["dims"]), source, fields[0].attrs)
-    return replace(rest, variables={**variables, **rest.variables})
+        tiles = TileGrid(**{key: tuple(about[key]) for key in keys})
+        read = _Reader(path, arrays, tiles, dtype).read
+        source = Source(tiles.shape, dtype, tiles.tile, read, (path,), costly=True)
+        variables[about["name"]] = Field(tuple(about["dims"]), source, dict(arrays[0].array.attrs))
+    return replace(labels, variables={**variables, **labels.variables})

@@ -1,100 +1,112 @@
-"""`compress`."""
+"""`compress`: choosing the kind of store, and writing it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 from streampca.codec import bounded, bounds, truncated
 from streampca.codec.summary import Compression
-from streampca.engine.matrix import Matrix
 from streampca.errors import OptionError
-from streampca.io.containers import Data, is_path, wrap
-from streampca.io.location import Location
+from streampca.io.containers import DataLike, is_path, wrap
+from streampca.io.formats import check_store
+from streampca.io.location import Location, PathLike
 from streampca.io.origins import inputs_of
-from streampca.io.publish.output import Output, produce_one, record
+from streampca.io.publish.output import Output, produce_one, record, settings_of
 from streampca.io.publish.stage import refuse_existing, refuse_overlap
-from streampca.io.writers.dtypes import check_store
 from streampca.kernels.buffers import Array
 from streampca.kernels.spectrum import check_count
-from streampca.layout.alignment import Arranged, align
-from streampca.layout.space import find_space
-from streampca.models.fit import fit, settings_of
+from streampca.layout.data import Data
+from streampca.layout.labelled import LabelledMatrix
+from streampca.models.fit import fit
 from streampca.models.load import model_from
 from streampca.models.pca import Model
-from streampca.models.projector import tiled
-from streampca.options import CompressOptions, FitOptions, parse
+from streampca.options import CompressOptions, Count, ErrorBounds, FitOptions, parse
+from streampca.signatures import FitKeywords, StorageOptions, spelled_out
 
 
-def in_tiles(data: Data, options: FitOptions, model: Model | None) -> tuple[Arranged, Matrix]:
-    """The data as a bounded store reads it."""
-    if model is None:
-        space = find_space(data.dataset, options, data.several, data.plain)
-        arranged = Arranged(data.dataset, space)
-    else:
-        arranged = align(data.dataset, model.space, data.several, data.plain)
-    return arranged, tiled(arranged.matrix, options.memory, eager=False)
-
-
-def preparer(
+def store_maker(
     data: Data,
     asked: CompressOptions,
     options: FitOptions,
     model: Model | None,
     ends: Array | None = None,
-) -> Callable[[Location], Output]:
+) -> Callable[[Location], Output[Compression]]:
     """What builds the store. A relative bound takes a pass here, unless the `ends` are known."""
     if model is not None and asked.n_components is not None:
-        model = model.truncate(asked.n_components)  # type: ignore[arg-type]
+        model = model.truncate(asked.n_components)
     if asked.max_error is None:
         assert model is not None
         return partial(truncated.output, model, data)
-    (arranged, matrix), vectors = in_tiles(data, options, model), None
-    if model is not None:
+    if model is None:
+        labelled, vectors = LabelledMatrix.split(data.as_xarray(), options, options.memory), None
+    else:
+        labelled = LabelledMatrix.matched(data.as_xarray(), model.space, options.memory)
         vectors = model.basis.vectors * model.basis.unit
-        vectors = vectors if arranged.order is None else vectors[:, arranged.order]
-    check_count(asked.n_components, matrix.geometry.n, matrix.geometry.m)
-    wanted = bounds.wanted_bounds(asked.max_error, arranged.space)
+        vectors = vectors if labelled.order is None else vectors[:, labelled.order]
+    check_count(asked.n_components, labelled.matrix.geometry.n, labelled.space.size)
+    wanted = bounds.wanted_bounds(asked.max_error, labelled.space)
     if ends is None and bounds.is_relative(asked.max_error):
-        ends = bounds.find_extremes(matrix, options.memory)
-    absolute = bounds.absolute_bounds(wanted, arranged.space, ends)
-    return partial(
-        bounded.output, arranged, matrix, absolute, asked.n_components, vectors, options.memory
-    )
+        ends = bounds.find_extremes(labelled.tiles)
+    absolute = bounds.absolute_bounds(wanted, labelled.space, ends)
+    return partial(bounded.output, labelled, absolute, asked.n_components, vectors)
 
 
+@spelled_out(FitKeywords, FitOptions)
 def compress(
-    data: Any,
-    target: Any,
+    data: DataLike,
+    target: PathLike,
     *,
-    n_components: Any = None,
-    max_error: Any = None,
-    model: Any = None,
+    n_components: Count = None,
+    max_error: ErrorBounds | None = None,
+    model: Model | PathLike | None = None,
     overwrite: bool = False,
-    storage_options: Any = None,
-    **fit_options: Any,
+    storage_options: StorageOptions = None,
+    **fit_options: Unpack[FitKeywords],
 ) -> Compression:
-    """Write `data` as a compressed zarr store, which `open` reads lazily.
+    """Write data as a compressed zarr store, which `open` reads lazily.
+
+    It runs now. Under `max_error` the data is read once, or twice for a share of the range. With
+    `n_components` alone, the passes of a fit come first.
 
     Parameters
     ----------
-    max_error
+    data : array, frame, xarray object or path
+    target : str or path
+        A .zarr folder to make, or a URL.
+    n_components : int, float or "auto", optional
+        Keep so many components. Without `max_error` nothing bounds the error.
+    max_error : float, str or mapping, optional
         Every value comes back within this: a number, a share of the range such as "0.1%", or a
         mapping by variable or column. 0 is lossless. NaN and ±inf come back exactly. Alone, it
-        also picks the number of components. The data is read once, or twice for a share.
-    n_components
-        Keep so many components. Without `max_error` nothing bounds the error.
-    model
-        A `Model`, or the path of one, whose components to use.
-    **fit_options
-        Those of `fit`. Under `max_error`, only the dimensions and `memory` matter.
+        also picks the number of components.
+    model : Model or path, optional
+        The components to use.
+    overwrite : bool
+        Replace a store that streampca wrote.
+    storage_options : dict, optional
+        Settings for fsspec.
+    sample_dims, feature_dims, memory
+        As for `fit`.
+    center, scale, weights, sample_weights, missing, solver
+        As for `fit`. Under `max_error` they do not matter.
 
     Returns
     -------
     Compression
         The measured `ratio`, `max_error`, `rmse` and `n_components`.
+
+    Examples
+    --------
+    >>> import tempfile, numpy as np, streampca as spca
+    >>> data = np.random.default_rng(0).normal(size=(1000, 8))
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     result = spca.compress(data, f"{folder}/small.zarr", max_error=0.1)
+    ...     error = abs(spca.open(f"{folder}/small.zarr").values - data).max()
+    >>> bool(error <= 0.1), result.ratio > 10
+    (True, True)
     """
     asked = parse(CompressOptions, {"n_components": n_components, "max_error": max_error})
     options, location = parse(FitOptions, fit_options), Location.of(target, storage_options)
@@ -107,11 +119,11 @@ def compress(
     refuse_overlap(location, inputs + saved)
     refuse_existing(location, overwrite)
     made = record(inputs, settings_of(asked) | settings_of(options))
+    fitted = None
     if model is not None:
-        model = model_from(model, storage_options)
-        model = replace(model, memory=options.memory or model.memory)
+        fitted = model_from(model, storage_options)
+        fitted = replace(fitted, memory=options.memory or fitted.memory)
     elif max_error is None:
-        model, asked = fit(given, n_components, **fit_options), CompressOptions()
-    return produce_one(
-        location, overwrite, made, inputs, preparer(given, asked, options, model), options.memory
-    )
+        fitted, asked = fit(given, n_components, **fit_options), CompressOptions()
+    maker = store_maker(given, asked, options, fitted)
+    return produce_one(location, overwrite, made, inputs, maker, options.memory)

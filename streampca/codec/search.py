@@ -5,7 +5,9 @@ All numbers here are in units of the residual's step, which is twice the error b
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,32 @@ from streampca.kernels.buffers import Array
 DEAD_ZONE = 0.38
 """Added before rounding down. Less than a half, since a 0 is the cheapest value to store."""
 STEPS = (0.5, 0.625, 0.75, 0.875, 1.0, 1.25, 1.625, 2.0, 3.0)
+_SORTED_PLACES = 0.75
+"""What is left, after sorting by context, of the bits that say which values are not 0."""
+_SIGN_BITS = 1.6
+"""For each value that is not 0: its sign, and what the coder loses by not knowing its scale."""
+_SCALE_BITS = 16
+"""For each component."""
+_BINS, _KINDS = 256, 4
+
+
+class Maps(NamedTuple):
+    """Along one side of a tile, as they would be quantised."""
+
+    values: Array
+    """(k, places)"""
+    smooth: bool
+    """Whether they went through the wavelet, and so will be sorted by context."""
+
+
+class Choice(NamedTuple):
+    """The least of these is the best."""
+
+    crowded: bool
+    """Whether it would take more integers than there is room for."""
+    bits: float
+    k: int
+    step: float
 
 
 def quantised(coefficients: Array, step: float) -> Array:
@@ -28,16 +56,47 @@ def _map_bits(values: Array, sorted_by_context: bool) -> Array:
     size = np.abs(values)
     mean = np.maximum(size.mean(axis=-1), 1e-6)
     ratio = mean / (1 + np.hypot(1, mean))  # Of the two-sided geometric law with that mean size.
-    alike = np.log2((1 + ratio) / (1 - ratio)) - mean * np.log2(ratio)
+    under_one_law = np.log2((1 + ratio) / (1 - ratio)) - mean * np.log2(ratio)
     if not sorted_by_context:
-        return alike
-    # Which are not 0, of which sorting saves about a quarter; their signs; their sizes.
-    # The 0.6 beside each sign is what the coder loses against knowing each value's scale.
+        return under_one_law
     share = np.clip(np.count_nonzero(size, axis=-1) / size.shape[-1], 1e-9, 1 - 1e-9)
-    places = -share * np.log2(share) - (1 - share) * np.log2(1 - share)
+    place_bits = -share * np.log2(share) - (1 - share) * np.log2(1 - share)
     size = np.maximum(size, 1)
-    sizes = (np.log2(size) + 2 - 2 / size).mean(axis=-1)
-    return np.minimum(alike, 0.75 * places + 1.6 * share + sizes)
+    size_bits = (np.log2(size) + 2 - 2 / size).mean(axis=-1)
+    return np.minimum(under_one_law, _SORTED_PLACES * place_bits + _SIGN_BITS * share + size_bits)
+
+
+def _integers(shares: Array) -> Array:
+    """Per value, about how many integers a stream takes if `shares` of it are not 0."""
+    return np.minimum(shares / SPARSE_BELOW, 1)
+
+
+@dataclass(frozen=True)
+class _MapCosts:
+    """Of both sides' maps at one step. Entry k of each array is for the first k components."""
+
+    step: float
+    bits: Array
+    variance: Array
+    """What their rounding adds to each value of the residual."""
+    integers: Array
+
+    @classmethod
+    def of(cls, long: Maps, short: Maps, length: int, step: float) -> _MapCosts:
+        """`long` is a sample of maps that have `length` places."""
+        width = short.values.shape[1]
+        long_codes, short_codes = quantised(long.values, step), quantised(short.values, step)
+        long_bits = length * _map_bits(long_codes, long.smooth)
+        short_bits = width * _map_bits(short_codes, short.smooth)
+        long_error = ((long_codes * step - long.values) ** 2).mean(axis=1)
+        short_error = step**2 / 12 * width / length
+        integers = length * _integers((long_codes != 0).mean(axis=1)) + width
+
+        def up_to_each(costs: Array) -> Array:
+            return np.cumsum(np.pad(costs, (1, 0)), dtype=np.float64)
+
+        bits, variance = long_bits + short_bits + _SCALE_BITS, (long_error + short_error) / width
+        return cls(step, up_to_each(bits), up_to_each(variance), up_to_each(integers))
 
 
 @cache
@@ -48,29 +107,25 @@ def _unit_noise(size: int) -> Array:
 def _residual_cost(left: Array, deviation: float) -> tuple[float, float]:
     """Bits and integers per value for what is `left`, once the maps' rounding is added to it.
 
-    Each row of `left` holds values of a kind, as the store's pages will.
+    Each row of `left` holds values of a kind, as the store's pages will, and has its own histogram.
     """
+    kinds, count = left.shape
     size = np.abs(left + np.float32(deviation) * _unit_noise(left.size).reshape(left.shape))
-    coarser = np.maximum(size.mean(axis=1, keepdims=True) / 8, 1)  # Keeps the histograms short.
-    bins = (
-        np.minimum(np.rint(size / coarser), 255).astype(np.intp)
-        + 256 * np.arange(len(left))[:, None]
-    )
-    shares = np.bincount(bins.ravel(), minlength=256 * len(left)).reshape(-1, 256) / left.shape[1]
-    found, signs = shares[shares > 0], 1 - shares[:, 0]
-    bits = -np.dot(found, np.log2(found)) + signs.sum() + np.log2(coarser).sum()
-    return float(bits) / len(left), float(_integers(signs).mean())
-
-
-def _integers(shares: Array) -> Array:
-    """Per value, about how many integers a stream takes if `shares` of it are not 0."""
-    return np.minimum(shares / SPARSE_BELOW, 1)
+    bin_width = np.maximum(size.mean(axis=1, keepdims=True) / 8, 1)  # Keeps the histograms short.
+    bins = np.minimum(np.rint(size / bin_width), _BINS - 1).astype(np.intp)
+    bins += _BINS * np.arange(kinds)[:, None]
+    shares = np.bincount(bins.ravel(), minlength=_BINS * kinds).reshape(kinds, _BINS) / count
+    found, not_zero = shares[shares > 0], 1 - shares[:, 0]
+    # Which bin, the sign, and where in the bin.
+    bits = -np.dot(found, np.log2(found)) + not_zero.sum() + np.log2(bin_width).sum()
+    return float(bits) / kinds, float(_integers(not_zero).mean())
 
 
 def _by_kind(left: Array) -> Array:
-    """The columns in up to four groups, from the quietest to the loudest."""
-    kinds = min(left.shape[1], 4)
-    ordered = left.T[np.argsort(np.abs(left).mean(axis=0))].astype(np.float32).ravel()
+    """The columns in a few groups, from the quietest to the loudest, each group as one row."""
+    kinds = min(left.shape[1], _KINDS)
+    by_loudness = np.argsort(np.abs(left).mean(axis=0))
+    ordered = left.T[by_loudness].astype(np.float32).ravel()
     return ordered[: len(ordered) // kinds * kinds].reshape(kinds, -1)
 
 
@@ -78,52 +133,47 @@ def _picks(length: int, count: int) -> Array:
     return np.random.default_rng(0).choice(length, min(length, count), replace=False)
 
 
+def _steps_to_try(long: Maps, thorough: bool) -> list[float]:
+    # Where the noise spans many steps, maps need be no finer than the noise.
+    weaker_half = long.values[len(long.values) // 2 :]
+    noise = max(float(np.median(np.abs(weaker_half))), 1)
+    coarse = np.unique(np.rint(np.geomspace(STEPS[-1], min(6 * noise, 2**20), 6)))[1:]
+    return [*STEPS, *coarse] if thorough else [*STEPS[2::2], *coarse[1::2]]
+
+
+def _counts_to_try(most: int) -> list[int]:
+    """From `most` down to 0, closer together towards the end."""
+    one_more = np.unique(np.rint(np.geomspace(1, most + 1, 24))).astype(int).tolist()
+    return [count - 1 for count in reversed(one_more)]
+
+
 def choose(
-    centred: Array,
-    basis: Array,
-    maps: tuple[Array, Array],
-    smooth: tuple[bool, bool],
-    room: float,
-    fixed: bool,
-    thorough: bool,
-) -> tuple[int, float]:
+    centred: Array, basis: Array, long: Maps, short: Maps, room: float, fixed: bool, thorough: bool
+) -> Choice:
     """The count and step with the fewest bits, among those that take at most `room` integers.
 
-    `maps` are transformed scores, and the transformed basis times its scales; `smooth` says which
-    of the two went through the wavelet.
+    If the count is `fixed`, all of `basis` is used.
     """
     length, (most, width) = len(centred), basis.shape
-    rows = centred[_picks(length, max((2**18 if thorough else 2**14) // width, 32))]
-    maps = maps[0][:, _picks(maps[0].shape[1], 2**13 if thorough else 2**9)], maps[1]
-    # Where the noise spans many steps, maps need be no finer than the noise.
-    noise = max(float(np.median(np.abs(maps[0][len(basis) // 2 :]))), 1)
-    coarse = np.unique(np.rint(np.geomspace(3, min(6 * noise, 2**20), 6)))[1:]
-    steps = [*STEPS, *coarse] if thorough else [*STEPS[2::2], *coarse[1::2]]
-    totals = []
-    for step in steps:
-        long, short = (quantised(each, step) for each in maps)
-        bits = length * _map_bits(long, smooth[0]) + width * _map_bits(short, smooth[1]) + 16
-        squares = ((long * step - maps[0]) ** 2).mean(axis=1) + step**2 / 12 * width / length
-        integers = length * _integers((long != 0).mean(axis=1)) + width
-        totals.append(
-            np.cumsum(np.pad([bits, squares / width, integers], ((0, 0), (1, 0))), axis=1)
-        )
+    sampled_values, sampled_places = (2**18, 2**13) if thorough else (2**14, 2**9)
+    rows = centred[_picks(length, max(sampled_values // width, 32))]
     scores = np.dot(rows, basis.T)
+    long = Maps(long.values[:, _picks(long.values.shape[1], sampled_places)], long.smooth)
+    map_costs = [_MapCosts.of(long, short, length, step) for step in _steps_to_try(long, thorough)]
 
     @cache
-    def best_for(k: int) -> tuple[bool, float, int, float]:
-        left, found = _by_kind(rows - np.dot(scores[:, :k], basis[:k])), []
-        for step, (bits, squares, integers) in zip(steps if k else steps[:1], totals, strict=False):
-            more_bits, more_integers = _residual_cost(left, np.sqrt(squares[k]))
-            crowded = integers[k] + length * width * more_integers > room
-            found.append((crowded, bits[k] + length * width * more_bits, k, step))
-        return min(found)
+    def best_for(k: int) -> Choice:
+        left, choices = _by_kind(rows - np.dot(scores[:, :k], basis[:k])), []
+        for maps in map_costs if k else map_costs[:1]:
+            bits_each, integers_each = _residual_cost(left, np.sqrt(maps.variance[k]))
+            crowded = maps.integers[k] + length * width * integers_each > room
+            choices.append(Choice(crowded, maps.bits[k] + length * width * bits_each, k, maps.step))
+        return min(choices)
 
-    # Every fourth count, from the largest down, and then the neighbours of the best.
-    counts = np.unique(np.rint(np.geomspace(1, most + 1, 24))).astype(int).tolist()
-    counts = [most] if fixed else [count - 1 for count in reversed(counts)]
+    # Every fourth count first, and then the neighbours of the best.
+    counts = [most] if fixed else _counts_to_try(most)
     best = min(map(best_for, counts if thorough else [*counts[::4], counts[-1]]))
     for apart in (2, 1):
-        at = counts.index(best[2])
+        at = counts.index(best.k)
         best = min(best_for(k) for near, k in enumerate(counts) if abs(near - at) in (0, apart))
-    return best[2:]
+    return best

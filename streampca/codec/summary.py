@@ -11,16 +11,32 @@ from streampca.io.publish.output import Figures
 
 @dataclass(frozen=True)
 class Compression:
-    """The result of `compress`."""
+    """What a compressed store cost and lost. Made by `compress`.
+
+    Attributes
+    ----------
+    ratio : float
+        The bytes of the values over the bytes of the store, its `zarr.json` files aside.
+    max_error, rmse : float
+        The largest error of any value, and the root of the mean squared error.
+    n_components : int
+        Under an error bound, the most that any tile uses.
+    lost : int
+        Values that come back as NaN, since the model drops their sample or feature.
+
+    Examples
+    --------
+    >>> import tempfile, streampca as spca
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     spca.compress([[8, 6], [-8, -6], [-3, 4]], f"{folder}/exact.zarr", max_error=0).rmse
+    0.0
+    """
 
     ratio: float
-    """The bytes of the values over the bytes of the store, its `zarr.json` files aside."""
     max_error: float
     rmse: float
     n_components: int
-    """Under an error bound, the most that any tile uses."""
     lost: int = 0
-    """Values that come back as NaN, since the model drops their sample or feature."""
 
 
 def measured(
@@ -29,9 +45,8 @@ def measured(
     def values(name: str) -> list[float]:
         return [each.get(name, 0.0) for each in figures]
 
-    stored = sum(
-        size for name, (size, _) in location.files().items() if not name.endswith("zarr.json")
-    )
+    files = location.files().items()
+    stored = sum(size for name, (size, _) in files if not name.endswith("zarr.json"))
     return Compression(
         raw_bytes / max(stored, 1),
         max(values("max_error"), default=0.0),

@@ -2,148 +2,128 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+import math
+from dataclasses import asdict, dataclass, replace
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
 from streampca.codec.summary import Compression, measured
-from streampca.engine import projection
-from streampca.engine.grid import Box, extent
-from streampca.engine.maps import read_again
-from streampca.engine.matrix import Positions, storage_order
+from streampca.engine.grid import Box, Positions, extent
+from streampca.engine.matrix import Axes
 from streampca.engine.progress import log
-from streampca.engine.source import Source, fresh_identity
-from streampca.io.containers import Data
+from streampca.engine.projection import restored, scores_of
+from streampca.engine.source import Source
 from streampca.io.contents import Contents, Field
 from streampca.io.location import Location
+from streampca.io.marks import Json
 from streampca.io.publish.output import Figures, Output, Sink
 from streampca.io.readers.zarr import read_group
 from streampca.io.writers.zarr import Group
 from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array, cached_rows, dense, runs
-from streampca.layout.alignment import Arranged
-from streampca.layout.space import Part
-from streampca.layout.weights import group_numbers
-from streampca.models.load import load
-from streampca.models.pca import Model
-from streampca.models.projector import bind
+from streampca.kernels.buffers import Array, Block, cached_rows, dense, runs
+from streampca.layout.data import Data
+from streampca.layout.labelled import LabelledMatrix
+from streampca.models.load import model_from
+from streampca.models.pca import Model, saved_model
 
 
-def _errors(_number: int, _box: Box, original: Any, restored: Array) -> Figures:
-    worst = squares = count = lost = 0.0
-    for rows in runs(len(restored), cached_rows(restored[:1].size)):
-        error = np.abs(np.subtract(dense(original[rows]), restored[rows], dtype=np.float64)).ravel()
-        if np.isnan(most := error.max(initial=0)):
-            lost += np.count_nonzero(np.isnan(restored[rows]) & ~np.isnan(dense(original[rows])))
+def _errors(_number: int, _box: Box, original: Block, rebuilt: Array) -> Figures:
+    """A sink that stores nothing, and only measures."""
+    figures = dict.fromkeys(("max_error", "squares", "values", "lost"), 0.0)
+    for rows in runs(len(rebuilt), cached_rows(rebuilt[:1].size)):
+        before, after = dense(original[rows]), rebuilt[rows]
+        error = np.abs(np.subtract(before, after, dtype=np.float64)).ravel()
+        worst = error.max(initial=0)
+        if np.isnan(worst):
+            figures["lost"] += float(np.count_nonzero(np.isnan(after) & ~np.isnan(before)))
             error = error[~np.isnan(error)]
-            most = error.max(initial=0)
-        worst, squares, count = max(worst, most), squares + np.dot(error, error), count + len(error)
-    return {
-        "max_error": float(worst),
-        "squares": float(squares),
-        "values": count,
-        "lost": float(lost),
-    }
+            worst = error.max(initial=0)
+        figures["max_error"] = max(figures["max_error"], float(worst))
+        figures["squares"] += float(np.dot(error, error))
+        figures["values"] += len(error)
+    return figures
 
 
-def output(model: Model, data: Data, location: Location) -> Output:
-    bound = bind(model, replace(data, kind="Dataset" if data.several else "DataArray"))
-    arranged, matrix = bound.arranged, bound.matrix
-    space, order = arranged.space, slice(None) if arranged.order is None else arranged.order
+def _in_own_order(model: Model, labelled: LabelledMatrix, basis: Basis) -> Model:
+    """The model with its features in the order of this data, as the store keeps it."""
+    order = slice(None) if labelled.order is None else labelled.order
     noise = None if model.noise_deviation is None else model.noise_deviation[order]
-    model = replace(
-        model,
-        basis=bound.projection.basis,
-        space=space,
-        deviation=model.deviation[order],
-        noise_deviation=noise,
+    deviation = model.deviation[order]
+    return replace(
+        model, basis=basis, space=labelled.space, deviation=deviation, noise_deviation=noise
     )
 
-    scores = projection.scores_of(*bound.operands)
-    restored = projection.restored(matrix.adding(scores=scores), *bound.operands[1:], None)
-    originals = (matrix if len(matrix.panels) == 1 else read_again(matrix)).lazy_variables
-    rest = arranged.dataset.drop_vars([part.name for part in space.parts])
-    names = {"scores": "scores", "model": "model"}
-    for role in names:
-        while names[role] in rest.variables:
-            names[role] += "_"
-    variable = xr.Variable((*space.sample_dims, "component"), scores)
-    group = Group.of(rest.assign({names["scores"]: variable}), location)
 
-    def finish(figures: list[Figures], made: dict[str, Any]) -> Compression:
-        model.saved().output(location / names["model"]).finish([], {**made, **model.made})
-        raw = sum(arranged.dataset[part.name].nbytes for part in space.parts)
-        result = measured(location, raw, figures, model.n_components)
+def _unused(name: str, dataset: xr.Dataset) -> str:
+    return _unused(f"{name}_", dataset) if name in dataset.variables else name
+
+
+def output(model: Model, data: Data, location: Location) -> Output[Compression]:
+    labelled, projection = model.projector.applied_to(data.as_xarray())
+    space, tiles = labelled.space, labelled.tiles
+    model = _in_own_order(model, labelled, projection.basis)
+    scores = scores_of(tiles, projection)
+    rebuilt = map(da.asarray, restored(tiles.adding(scores=scores), projection))
+    originals = (tiles.read_again() if tiles.in_panels else tiles).as_dask()
+    checks = [Sink(pair, _errors, weight=1) for pair in zip(originals, rebuilt, strict=True)]
+
+    labels = labelled.dataset.drop_vars([part.name for part in space.parts])
+    names = {role: _unused(role, labels) for role in ("scores", "model")}
+    variable = xr.Variable((*space.sample_dims, "component"), scores)
+    group = Group.of(labels.assign({names["scores"]: variable}), location)
+
+    def finish(figures: list[Figures], made: Json) -> Compression:
+        saved_model(model).output(location / names["model"]).finish([], {**made, **model.made})
+        raw_bytes = sum(labelled.dataset[part.name].nbytes for part in space.parts)
+        result = measured(location, raw_bytes, figures, model.n_components)
         if result.lost:
             log.warning("%s values of samples or features with gaps come back as NaN.", result.lost)
         group.seal({**made, "kind": "scores", **names, "measured": asdict(result)}, [])
         return result
 
-    checks = [Sink(pair, _errors, 1) for pair in zip(originals, restored, strict=True)]
     return Output(group.create, [*group.sinks, *checks], finish)
 
 
 @dataclass(frozen=True, eq=False)
-class Restored:
+class _Reader:
     """A variable, rebuilt from the scores of the samples that are read."""
 
     scores: Source
     basis: Basis
     groups: Array | None
-    part: Part
-    sample_dims: tuple[Any, ...]
-    paths: tuple[str, ...]
-    identity: str = field(default_factory=fresh_identity)
+    axes: Axes
+    feature_shape: tuple[int, ...]
 
-    costly = True
-    dtype = property(lambda self: self.scores.dtype)
-
-    def _by_dim(self, samples: Any, features: Any) -> tuple[Any, ...]:
-        found = dict(
-            zip(self.sample_dims + self.part.feature_dims, (*samples, *features), strict=True)
-        )
-        return tuple(found[dim] for dim in self.part.dims)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._by_dim(self.scores.shape[:-1], self.part.shape)
-
-    @property
-    def chunks(self) -> tuple[Any, ...]:
-        return self._by_dim(self.scores.chunks[:-1], (max(n, 1) for n in self.part.shape))
+    def as_source(self, path: str) -> Source:
+        shape = self.axes.arranged(self.scores.shape[:-1], self.feature_shape)
+        all_features = [max(length, 1) for length in self.feature_shape]
+        chunks = self.axes.arranged(self.scores.chunks[:-1], all_features)
+        return Source(shape, self.scores.dtype, chunks, self.read, (path,), costly=True)
 
     def read(self, region: Box) -> Array:
-        spans = dict(zip(self.part.dims, region, strict=True))
-        samples, features = (
-            tuple(spans[d] for d in dims) for dims in (self.sample_dims, self.part.feature_dims)
-        )
+        samples = tuple(region[axis] for axis in self.axes.samples)
+        features = tuple(region[axis] for axis in self.axes.features)
         k = self.scores.shape[-1]
-        scores = self.scores.read((*samples, slice(0, k))).reshape(
-            np.prod(extent(samples), dtype=int), k
-        )
-        basis = self.basis.columns(Positions(features, self.part.shape).all())
+        scores = self.scores.read((*samples, slice(0, k))).reshape(math.prod(extent(samples)), k)
+        basis = self.basis.columns(Positions(features, self.feature_shape).all())
         groups = None if self.groups is None else self.groups[samples].ravel()
-        axes = (
-            tuple(map(self.part.dims.index, x)) for x in (self.sample_dims, self.part.feature_dims)
-        )
-        values = basis.restore(scores, groups, self.dtype, storage_order(*axes))
-        order = self._by_dim(range(len(samples)), range(len(samples), len(region)))
-        return values.reshape(extent(samples + features)).transpose(order)
+        values = basis.restore(scores, groups, self.scores.dtype, self.axes.order)
+        return self.axes.unflatten(values, extent(samples), extent(features))
 
 
-def contents(location: Location, mark: dict[str, Any]) -> Contents:
-    rest, model = read_group(location, mark), load(location / mark["model"])
-    space, groups, start = model.space, None, 0
-    if model.grouping:
-        groups = group_numbers(
-            model.grouping.name, Arranged(rest.to_dataset(), space), model.grouping.labels
-        )
-    others = dict(rest.variables)
-    scores, variables = others.pop(mark["scores"]).values, {}
+def contents(location: Location, mark: Json) -> Contents:
+    stored, model = read_group(location, mark), model_from(location / mark["model"])
+    space = model.space
+    groups = model.grouping.numbers(stored.to_dataset(), space) if model.grouping else None
+    others = dict(stored.variables)
+    scores = others.pop(mark["scores"]).source
+    variables, start = {}, 0
     for part in space.parts:
-        basis = model.basis.columns(slice(start, start := start + part.size))
-        source = Restored(scores, basis, groups, part, space.sample_dims, (str(location),))
-        variables[part.name] = Field(part.dims, source, part.attrs)
-    return replace(rest, variables={**variables, **others})
+        basis = model.basis.columns(slice(start, start + part.size))
+        start += part.size
+        reader = _Reader(scores, basis, groups, part.axes(space.sample_dims), part.shape)
+        dims = tuple(map(str, part.dims))
+        variables[str(part.name)] = Field(dims, reader.as_source(str(location)), part.attrs)
+    return replace(stored, variables={**variables, **others})

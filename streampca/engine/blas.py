@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from itertools import repeat
-from typing import Any
+from typing import TypeVar
 
-from threadpoolctl import OpenBLASController, ThreadpoolController
+from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
 
+Returned = TypeVar("Returned")
 _lock = threading.Lock()
 _thread = threading.local()
 _running = 0
@@ -17,7 +19,7 @@ _found: list[int] = []
 
 
 @cache
-def _libraries() -> list[Any]:
+def _libraries() -> list[LibController]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
@@ -29,12 +31,23 @@ def _set(counts: Iterable[int]) -> None:
     OpenBLASController.clear_controlling_thread()
 
 
-def run_alone() -> None:
+def stay_alone() -> None:
     """Mark this thread as the only one that runs tasks, so that BLAS may use every core."""
     _thread.alone = True
 
 
-def single_threaded(function: Callable[..., Any], *args: Any) -> Any:
+@contextmanager
+def alone() -> Iterator[None]:
+    """The same, for a while."""
+    before = getattr(_thread, "alone", False)
+    stay_alone()
+    try:
+        yield
+    finally:
+        _thread.alone = before
+
+
+def single_threaded(function: Callable[..., Returned], *args: object) -> Returned:
     """Call `function`. OpenBLAS's limit is process-wide, so the last task out lifts it."""
     global _running
     if getattr(_thread, "alone", False):

@@ -6,14 +6,14 @@ import ctypes
 import os
 import platform
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import GraphNode
-from distributed import KilledWorker
+from dask.typing import Key
+from distributed import Client, Future, KilledWorker
 
 from streampca.engine.progress import log
 from streampca.errors import ClusterError
@@ -21,10 +21,14 @@ from streampca.version import __version__
 
 PATIENCE = 15
 """Seconds that a scheduler may take to answer."""
+_GATHERED = 8
+"""Finished results are fetched so many at a time."""
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+"""The numbers of two settings of glibc's `mallopt`."""
 
 
 @contextmanager
-def _answering(client: Any) -> Iterator[None]:
+def _answering(client: Client) -> Iterator[None]:
     address = getattr(client.scheduler, "address", "its address")
     try:
         yield
@@ -37,7 +41,7 @@ def _answering(client: Any) -> Iterator[None]:
         ) from error
 
 
-def worker_resources(client: Any) -> tuple[int, int]:
+def worker_resources(client: Client) -> tuple[int, int]:
     """The smallest memory limit (0 for none) and the most threads among the workers."""
     with _answering(client):
         if not client.nthreads(callback_timeout=PATIENCE):
@@ -50,7 +54,7 @@ def worker_resources(client: Any) -> tuple[int, int]:
     return min(limits, default=0), max((worker["nthreads"] for worker in workers), default=1)
 
 
-def check_workers(client: Any, paths: tuple[str, ...]) -> None:
+def check_workers(client: Client, paths: tuple[str, ...]) -> None:
     """Refuse a cluster that has another streampca, or that does not see the local `paths`."""
     local = [path for path in dict.fromkeys(paths) if "://" not in path and os.path.exists(path)]
 
@@ -85,15 +89,17 @@ def _reuse_memory(reuse: bool) -> None:
     dask's nanny has glibc hand memory back at once, and getting it again costs a third of a pass.
     """
     if (trim := os.environ.get("MALLOC_TRIM_THRESHOLD_")) and platform.libc_ver()[0] == "glibc":
-        library, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
-        library.mallopt(trim_threshold, 2**26 if reuse else int(trim))
-        library.mallopt(mmap_threshold, 2**25 if reuse else 2**17)
+        library = ctypes.CDLL(None)
+        library.mallopt(_TRIM_THRESHOLD, 2**26 if reuse else int(trim))
+        library.mallopt(
+            _MMAP_THRESHOLD, 2**25 if reuse else 2**17
+        )  # glibc's most, and its default.
         library.malloc_trim(0)
 
 
-def _priorities(graph: dict[Any, Any], keys: list[Any]) -> dict[Any, int]:
+def _priorities(graph: Mapping[Key, object], keys: list[Key]) -> dict[Key, int]:
     """Each task is as urgent as the first key that needs it."""
-    priorities: dict[Any, int] = {}
+    priorities: dict[Key, int] = {}
     for number, key in enumerate(keys):
         stack = [key]
         while stack:
@@ -104,7 +110,9 @@ def _priorities(graph: dict[Any, Any], keys: list[Any]) -> dict[Any, int]:
     return priorities
 
 
-def results_in_order(client: Any, graph: dict[Any, Any], keys: list[Any]) -> Iterator[Any]:
+def results_in_order(
+    client: Client, graph: Mapping[Key, object], keys: list[Key]
+) -> Iterator[object]:
     urgency = defaultdict(int, _priorities(graph, keys))
     layer = MaterializedLayer(graph, annotations={"priority": urgency.__getitem__})
     with _answering(client):
@@ -122,7 +130,7 @@ def results_in_order(client: Any, graph: dict[Any, Any], keys: list[Any]) -> Ite
             if failure is not None:
                 raise failure
             ready = [futures.popleft()]
-            while futures and len(ready) < 8 and futures[0].status == "finished":
+            while futures and len(ready) < _GATHERED and futures[0].status == "finished":
                 ready.append(futures.popleft())
             with _answering(client):
                 results = client.gather(ready)
@@ -135,7 +143,7 @@ def results_in_order(client: Any, graph: dict[Any, Any], keys: list[Any]) -> Ite
                 client.run(_reuse_memory, False, on_error="ignore", callback_timeout=2)
 
 
-def _wait(client: Any, future: Any) -> BaseException | None:
+def _wait(client: Client, future: Future) -> BaseException | None:
     """Wait as long as the scheduler answers, and give the task's own error if it has one."""
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Running a graph on threads or on the active cluster, with results handed over in order.
+"""The one executor. It runs `Work` inline, on threads or on a cluster, and delivers in order.
 
 The fixed order makes sums repeatable to the bit, and makes "the first i steps" a checkpoint.
 """
@@ -7,96 +7,131 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from typing import Any
 
-import dask.config
+import dask.array as da
 import dask.threaded
 import numpy as np
-import psutil
-from dask.base import get_scheduler
-from dask.local import get_async
+from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
-from dask.system import CPU_COUNT
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
+from dask.typing import Key
 
 from streampca.engine import blas
-from streampca.engine.planner import DEFAULT_MEMORY, Budget
+from streampca.engine.private_names import active_client, chosen_scheduler, run_on_pool
 from streampca.engine.progress import tracking
 from streampca.engine.source import BLOCK_BYTES
 from streampca.errors import ClusterError
 
+Graph = dict[Key, Any]
+"""dask's tasks, by their keys. Those of a user's array may still be tuples."""
+Consume = Callable[[Any], None]
+_KEPT_BY_MALLOC = 2**25 - 2**13
+"""Just under the largest size for which glibc can be taught to keep freed memory."""
+
 
 @dataclass(frozen=True)
 class Work:
-    """A graph, and the keys whose results the caller wants, in order."""
+    """The tasks of one pass, and the keys whose results the caller wants, in order."""
 
-    graph: dict[Any, Any]
-    keys: list[Any]
+    graph: Graph
+    keys: list[Key]
     label: str
     size: float
     """Bytes that the whole work reads."""
     threads: int
     paths: tuple[str, ...] = ()
     """Files that workers must see."""
+    local: bool = False
+    """Whether the tasks use this process's memory, and so must run in it."""
 
 
-def _scheduler() -> Any:
-    """What dask is set to compute with, or None. Asking dask would import `distributed`."""
-    if "distributed" in sys.modules or dask.config.get("scheduler", None):
-        return get_scheduler()
-    return None
+def constants(values: Mapping[Key, object]) -> Graph:
+    """Values that many tasks refer to, each in the graph once."""
+    return {key: DataNode(key, value) for key, value in values.items()}
 
 
-def active_client() -> Any:
-    client = getattr(_scheduler(), "__self__", None)
-    return client if hasattr(client, "scheduler_info") else None
+def tasks_of(arrays: Sequence[da.Array]) -> Graph:
+    """The tasks behind dask arrays, optimised together so that shared work stays shared."""
+    graphs = [array.__dask_graph__() for array in arrays]
+    if not graphs or not all(isinstance(each, HighLevelGraph) for each in graphs):
+        return {key: task for each in graphs for key, task in each.items()}
+    keys = [array.__dask_keys__() for array in arrays]
+    return dict(da.optimize(HighLevelGraph.merge(*graphs), keys))
 
 
-@cache
-def _machine() -> tuple[int, int]:
-    return psutil.virtual_memory().total, CPU_COUNT
+def execute(work: Work, consume: Consume, done: int = 0) -> None:
+    """Compute the keys after the first `done`, and give each result to `consume`, in order."""
+    if work.local and len(work.keys) == 1 and (call := _direct_call(work)):
+        with blas.alone():  # Starting threads would take longer than a small array does.
+            return consume(call(work.keys[0]))
+    if not (keys := work.keys[done:]):
+        return
+    rest = replace(work, keys=keys, graph=cull(work.graph, keys)[0]) if done else work
+    with tracking(work.label, len(work.keys), work.size, done) as advance:
+
+        def deliver(result: object) -> None:
+            consume(result)
+            advance()
+
+        scheduler = None if work.local else chosen_scheduler()
+        if scheduler is None or scheduler is dask.threaded.get:
+            short_tasks = work.size / len(work.keys) <= 4 * BLOCK_BYTES
+            return _on_threads(rest, deliver, short_tasks)
+        for result in _elsewhere(rest, scheduler):
+            deliver(result)
 
 
-_recorded: ContextVar[Budget | None] = ContextVar("recorded", default=None)
+def _direct_call(work: Work) -> Callable[[Key], object] | None:
+    """If the tasks need only constants, and so no scheduler: a function that computes a key."""
+    values = {key: node.value for key, node in work.graph.items() if isinstance(node, DataNode)}
+    if len(values) + len(work.keys) != len(work.graph):
+        return None
+    return lambda key: work.graph[key](values)
 
 
-@contextmanager
-def keeping(recorded: Budget) -> Iterator[None]:
-    """Plan with this budget whatever the machine, so that a resumed job cuts the same blocks."""
-    token = _recorded.set(recorded)
-    try:
-        yield
-    finally:
-        _recorded.reset(token)
+class _InOrder:
+    """Whichever thread finishes the next result delivers it, and those that waited for it."""
+
+    def __init__(self, deliver: Consume) -> None:
+        self._deliver, self._lock = deliver, threading.Lock()
+        self._waiting: dict[int, object] = {}
+        self._due = 0
+
+    def hand_over(self, number: int, result: object) -> None:
+        with self._lock:
+            self._waiting[number] = result
+            while self._due in self._waiting:
+                self._deliver(self._waiting.pop(self._due))
+                self._due += 1
 
 
-def budget(memory: int | None, local: bool = False) -> Budget:
-    """The memory and threads of this process or, unless `local`, of the smallest worker."""
-    if (recorded := _recorded.get()) is not None:
-        return recorded
-    total, cores = _machine()
-    if not local and (client := active_client()) is not None:
-        from streampca.engine.cluster import worker_resources
-
-        limit, threads = worker_resources(client)
-        memory = memory or limit or DEFAULT_MEMORY
-        return Budget(memory, memory if limit else max(memory, total // 2), threads, shared=True)
-    threads = dask.config.get("num_workers", None) or cores
-    return Budget(memory or DEFAULT_MEMORY, memory or max(total // 2, DEFAULT_MEMORY), threads)
+def _on_threads(work: Work, deliver: Consume, short_tasks: bool) -> None:
+    hand_over, steps = _InOrder(deliver).hand_over, range(len(work.keys))
+    with _pool(work.threads) as pool:
+        if call := _direct_call(work):
+            list(pool.map(lambda step: hand_over(step, call(work.keys[step])), steps))
+            return
+        graph = dict(work.graph)
+        for step, key in enumerate(work.keys):
+            graph[key] = Task(key, hand_over, step, graph[key])  # So dask does not hold the result.
+            # A chain of empty tasks makes dask begin the keys in order.
+            needs = [key, ("after", step - 1)] if step else [key]
+            graph["after", step] = Task(("after", step), lambda *_: None, *map(TaskRef, needs))
+        # With short tasks, threads would idle while dask hands out the next, so some queue.
+        queued = 2 if short_tasks and work.threads > 1 else 0
+        run_on_pool(pool.submit, work.threads + queued, graph, ("after", steps[-1]), chunksize=1)
 
 
 @contextmanager
 def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
     """Threads that have all stopped on leaving, so that none writes after a failure."""
-    # Having freed this much at once, glibc keeps freed blocks rather than fetch them anew.
-    np.empty(2**25 - 2**13, np.uint8)
-    pool = ThreadPoolExecutor(threads, "streampca", blas.run_alone if threads == 1 else None)
+    reuse_freed_memory()
+    pool = ThreadPoolExecutor(threads, "streampca", blas.stay_alone if threads == 1 else None)
     try:
         yield pool
     finally:
@@ -105,77 +140,17 @@ def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
             arrow.default_memory_pool().release_unused()
 
 
-def each(
-    function: Callable[[Any], Any],
-    items: list[Any],
-    consume: Callable[[Any], None],
-    label: str,
-    size: float,
-    threads: int,
-) -> None:
-    """Like `execute`, for data in this process's memory, where a graph would only cost time."""
-    if len(items) == 1:
-        return consume(function(items[0]))
-    with _pool(threads) as pool, tracking(label, len(items), size) as advance:
-        for result in pool.map(lambda item: blas.single_threaded(function, item), items):
-            consume(result)
-            advance()
+def reuse_freed_memory() -> None:
+    """Once glibc has freed a large block, it keeps such blocks and does not fetch them anew."""
+    np.empty(_KEPT_BY_MALLOC, np.uint8)
 
 
-def execute(work: Work, consume: Callable[[Any], None], done: int = 0) -> None:
-    """Compute the keys after the first `done`, and give each result to `consume`, in order."""
-    if not (keys := work.keys[done:]):
-        return
-    graph = cull(work.graph, keys)[0] if done else dict(work.graph)
-    with tracking(work.label, len(work.keys), work.size, done) as advance:
-
-        def deliver(result: Any) -> None:
-            consume(result)
-            advance()
-
-        if (get := _scheduler()) in (None, dask.threaded.get):
-            # With short tasks, threads would idle while dask hands out the next, so some queue.
-            short = work.threads > 1 and work.size / len(work.keys) <= 4 * BLOCK_BYTES
-            return _on_threads(graph, keys, deliver, work.threads, queued=2 if short else 0)
-        for result in _elsewhere(get, graph, keys, work.paths):
-            deliver(result)
-
-
-def _on_threads(
-    graph: dict[Any, Any],
-    keys: list[Any],
-    deliver: Callable[[Any], None],
-    threads: int,
-    queued: int,
-) -> None:
-    """Whichever thread finishes the next result delivers it, and those that waited for it."""
-    waiting, due, lock = dict[int, Any](), 0, threading.Lock()
-
-    def hand_over(number: int, result: Any) -> None:
-        nonlocal due
-        with lock:
-            waiting[number] = result
-            while due in waiting:
-                deliver(waiting.pop(due))
-                due += 1
-
-    for number, key in enumerate(keys):
-        graph[key] = Task(key, hand_over, number, graph[key])  # So dask does not hold the result.
-        # A chain of empty tasks makes dask begin the keys in order.
-        needs = [key, ("after", number - 1)] if number else [key]
-        graph["after", number] = Task(("after", number), lambda *_: None, *map(TaskRef, needs))
-    with _pool(threads) as pool:
-        get_async(pool.submit, threads + queued, graph, ("after", len(keys) - 1), chunksize=1)
-
-
-def _elsewhere(
-    get: Any, graph: dict[Any, Any], keys: list[Any], paths: tuple[str, ...]
-) -> Iterable[Any]:
+def _elsewhere(work: Work, scheduler: Callable[..., Iterable[object]]) -> Iterable[object]:
     if (client := active_client()) is None:
-        return get(graph, keys)  # type: ignore[no-any-return]
+        return scheduler(work.graph, work.keys)
     from streampca.engine.cluster import check_workers, results_in_order
 
     if client.status != "running":
         raise ClusterError("The active dask client has lost its scheduler. Connect a new one.")
-    check_workers(client, paths)
-    return results_in_order(client, graph, keys)
+    check_workers(client, work.paths)
+    return results_in_order(client, work.graph, work.keys)

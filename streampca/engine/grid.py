@@ -1,11 +1,17 @@
-"""Cutting a shape into boxes. Integers only."""
+"""Cutting a shape into boxes, and finding one's way among them."""
 
 from __future__ import annotations
 
 import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+
+import numpy as np
+
+from streampca.kernels.buffers import Array
 
 Cuts = int | tuple[int, ...]
 """The lengths of the pieces of one axis: all alike but the last, or each by itself."""
@@ -14,6 +20,14 @@ Box = tuple[slice, ...]
 
 def longest(cuts: Cuts) -> int:
     return cuts if isinstance(cuts, int) else max(cuts, default=0)
+
+
+def lengths_of(cuts: Cuts, length: int) -> tuple[int, ...]:
+    """Each piece by itself. An empty axis has one piece."""
+    if not isinstance(cuts, int):
+        return cuts
+    whole = max(-(-length // cuts), 1) - 1
+    return (cuts,) * whole + (length - cuts * whole,)
 
 
 @dataclass(frozen=True)
@@ -26,6 +40,12 @@ class Grid:
     @classmethod
     def whole(cls, shape: tuple[int, ...]) -> Grid:
         return cls(shape, tuple(max(length, 1) for length in shape))
+
+    @classmethod
+    def of_chunks(cls, chunks: Sequence[Sequence[float]]) -> Grid:
+        """From the cuts as dask spells them."""
+        cuts = tuple(tuple(map(int, lengths)) for lengths in chunks)
+        return cls(tuple(map(sum, cuts)), cuts)
 
     @cached_property
     def counts(self) -> tuple[int, ...]:
@@ -58,20 +78,18 @@ class Grid:
         return tuple(reversed(places))
 
     def box(self, number: int) -> Box:
+        return self.box_at(self.index(number))
+
+    def box_at(self, index: tuple[int, ...]) -> Box:
         return tuple(
             slice(edges[i], edges[i + 1]) if edges else slice(i * step, min((i + 1) * step, n))
-            for i, edges, step, n in zip(
-                self.index(number), self._edges, self.cell, self.shape, strict=True
-            )
+            for i, edges, step, n in zip(index, self._edges, self.cell, self.shape, strict=True)
         )
 
     @property
     def chunks(self) -> tuple[tuple[int, ...], ...]:
         """The cuts as dask spells them."""
-        return tuple(
-            (cuts,) * (count - 1) + (n - cuts * (count - 1),) if isinstance(cuts, int) else cuts
-            for n, cuts, count in zip(self.shape, self.cuts, self.counts, strict=True)
-        )
+        return tuple(map(lengths_of, self.cuts, self.shape))
 
     def grown(self, size: int) -> Grid:
         """Join boxes, along the last axes first, as long as they hold at most `size` cells."""
@@ -92,11 +110,10 @@ class Grid:
                 break
             cell[axis] = -(-cell[axis] // excess)
             old = cuts[axis]
-            cuts[axis] = (
-                cell[axis]
-                if isinstance(old, int)
-                else tuple(part for n in old for part in Grid((n,), (cell[axis],)).chunks[0])
-            )
+            if isinstance(old, int):
+                cuts[axis] = cell[axis]
+            else:
+                cuts[axis] = tuple(part for n in old for part in lengths_of(cell[axis], n))
         return Grid(self.shape, tuple(cuts))
 
 
@@ -117,3 +134,37 @@ def _joined(cuts: Cuts, length: int, room: int) -> Cuts:
 
 def extent(box: Box) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in box)
+
+
+def overlapping(edges: Sequence[int], span: slice) -> Iterator[tuple[int, slice]]:
+    """The pieces between `edges` that `span` touches, each with the part of it that is meant."""
+    for piece in range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop)):
+        start, stop = edges[piece], edges[piece + 1]
+        if stop > start:
+            yield piece, slice(max(span.start, start) - start, min(span.stop, stop) - start)
+
+
+@dataclass(frozen=True)
+class Positions:
+    """Maps positions in a flattened box to positions in the flattened whole."""
+
+    box: Box
+    shape: tuple[int, ...]
+    """Of the whole. Empty where it is not known, and then positions stay as they are."""
+    start: int = 0
+
+    def __getitem__(self, local: Array) -> Array:
+        if not self.shape:
+            return self.start + local
+        places = np.unravel_index(local, extent(self.box))
+        moved = [place + part.start for place, part in zip(places, self.box, strict=True)]
+        return self.start + np.ravel_multi_index(moved, self.shape)
+
+    def of(self, local: int) -> int:
+        return int(self[np.asarray(local)])
+
+    def all(self) -> slice | Array:
+        """Every position, as a slice if they are consecutive."""
+        size = math.prod(extent(self.box))
+        first, last = (self.of(0), self.of(size - 1)) if size else (0, -1)
+        return slice(first, last + 1) if last - first + 1 == size else self[np.arange(size)]

@@ -1,227 +1,282 @@
-"""Passes that turn tiles into arrays: lazy dask graphs, or at once for data in memory."""
+"""Passes that turn tiles into arrays. The same tasks make a lazy dask array, or run at once."""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Generic, TypeVar
 
 import dask.array as da
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import GraphNode, List, Task, TaskRef
+from dask.typing import Key
 
 from streampca.engine import blas
-from streampca.engine.executor import budget, each
-from streampca.engine.grid import Box, extent
-from streampca.engine.matrix import Frame, Matrix, Tile, Variable
-from streampca.engine.source import InMemory, fresh_identity, is_dask
-from streampca.engine.views import Mapped
-from streampca.kernels.buffers import Array
-from streampca.kernels.sums import BadValue
+from streampca.engine.budget import budget
+from streampca.engine.executor import Graph, Work, constants, execute
+from streampca.engine.grid import Grid, extent
+from streampca.engine.matrix import Matrix, PerSample, Tile, Variable
+from streampca.engine.passes import Pass
+from streampca.engine.private_names import constants_in
+from streampca.engine.source import Source, fresh_identity
+from streampca.engine.tile_reader import Delivered, TileReader, variables_in_tiles
+from streampca.engine.tiling import Tiling, tiling_for
+from streampca.kernels.bad_values import BadValue
+from streampca.kernels.buffers import Array, Columns
 
+Stepped = TypeVar("Stepped")
 Describe = Callable[[BadValue], Exception]
+Mapped = Array | da.Array
+
+
+def _as_it_is(bad: BadValue) -> Exception:
+    return bad
 
 
 @dataclass(frozen=True)
-class Operation:
-    """What to do with each tile, and how to word a bad value in it."""
+class Tiles:
+    """A matrix that is cut up and ready to be mapped."""
 
-    step_for: Callable[[Any], Callable[[Tile], Any]]
-    """Gives the step for a panel's columns."""
-    describe: Describe
-    name: str
-    dtype: np.dtype[Any]
-    eager: bool
-    reads: bool = True
-    """Whether the step needs the tile's values, besides its extras."""
+    matrix: Matrix
+    tiling: Tiling
+    at_once: bool = False
+    """Whether results are computed now, in this process. Otherwise they are dask arrays."""
+    describe: Describe = _as_it_is
+    """Words a bad value. A lazy result meets it long after the call that made it."""
 
-
-def _apply(step: Callable[[Tile], Any], describe: Describe, tile: Tile) -> Any:
-    try:
-        with tile.located():
-            return step(tile)
-    except BadValue as bad:
-        raise describe(bad) from None
-
-
-def _on_blocks(step: Any, describe: Describe, frame: Frame, blocks: Any, extras: Any) -> Any:
-    return _apply(step, describe, frame.assemble(blocks, extras))
-
-
-def _finish(finish: Any, describe: Describe, frame: Frame, parts: list[Any]) -> Array:
-    rows = _apply(lambda _: finish(parts), describe, replace(frame.assemble((), {}), features=None))
-    return rows.reshape(*_sample_shape(frame, rows), rows.shape[1])  # type: ignore[no-any-return]
-
-
-def _sample_shape(frame: Frame, rows: Array) -> tuple[int, ...]:
-    return extent(frame.samples.box) if frame.samples else (len(rows),)
-
-
-def _unflatten(values: Array, frame: Frame, shapes: list[tuple[int, ...]]) -> list[Array]:
-    """A tile's result as one block per variable, each with its axes in their own order."""
-    blocks, start = [], 0
-    for (samples, features), shape in zip(frame.axes, shapes, strict=True):
-        piece = values[:, start : (start := start + math.prod(shape))]
-        piece = piece.reshape(*_sample_shape(frame, values), *shape)
-        blocks.append(piece.transpose(np.argsort(samples + features)))
-    return blocks
-
-
-def _shapes(matrix: Matrix, panel: int) -> list[tuple[int, ...]]:
-    return [extent(matrix.feature_grids[v].box(box)) for v, box in matrix.panels[panel]]
-
-
-def local_threads(matrix: Matrix) -> int:
-    """How many of its tiles, each with a result as large, this process may work on at a time."""
-    assert matrix.tiling is not None
-    return budget(matrix.memory, local=True).threads_for(2 * matrix.tiling.block_bytes)
-
-
-def _at_once(matrix: Matrix, operation: Operation, fill: Callable[[int, Any], None]) -> None:
-    step = operation.step_for(matrix.columns(0))
-
-    def one(block: int) -> None:
-        fill(block, _apply(step, operation.describe, matrix.read(block, 0, operation.reads)))
-
-    size = matrix.geometry.n * matrix.geometry.m * matrix.geometry.itemsize
-    blocks = list(range(len(matrix.rows)))
-    each(one, blocks, lambda _: None, operation.name, size, local_threads(matrix))
-
-
-def allowed_memory(graph: Any) -> int | None:
-    """The least `memory` among the operations in a dask graph, if any had one."""
-    layers = getattr(graph, "layers", {})
-    nodes = (layers[name].get(("memory", name)) for name in layers if name.startswith("tiles-"))
-    return min((node.value for node in nodes if node is not None), default=None)
-
-
-class _Layer:
-    """The tasks of one operation, with each panel's step in the graph once."""
-
-    def __init__(self, matrix: Matrix, operation: Operation) -> None:
-        self.matrix, self.operation, self.token = matrix, operation, fresh_identity()
-        shared: dict[Any, Any] = {(f"labels-{self.token}", 0): operation.describe}
-        if matrix.memory:
-            shared["memory", f"tiles-{self.token}"] = matrix.memory
-        for panel in range(len(matrix.panels)):
-            shared[f"step-{self.token}", panel] = operation.step_for(matrix.columns(panel))
-        self.tasks: dict[Any, Any] = {key: DataNode(key, value) for key, value in shared.items()}
-
-    def call(self, key: Any, function: Any, *args: Any) -> Any:
-        return Task(key, blas.single_threaded, function, *args)
-
-    def tile(self, key: Any, block: int, panel: int) -> Any:
-        step, labels = TaskRef((f"step-{self.token}", panel)), TaskRef((f"labels-{self.token}", 0))
-        references = self.matrix.references(block, panel, self.operation.reads)
-        return self.call(
-            key, _on_blocks, step, labels, self.matrix.frame(block, panel), *references
-        )
-
-    def arrays(self, chunks: dict[str, Any], layers: dict[str, dict[Any, Any]]) -> list[Any]:
-        inputs = list(self.matrix.lazy_extras.values())
-        inputs += self.matrix.lazy_variables if self.operation.reads else []
-        shared = HighLevelGraph.from_collections(f"tiles-{self.token}", self.tasks, inputs)
-        arrays = []
-        for name, layer in layers.items():
-            needs = {
-                **shared.dependencies,
-                name: {f"tiles-{self.token}", *(x.name for x in inputs)},
-            }
-            graph = HighLevelGraph({**shared.layers, name: layer}, needs)
-            meta = np.empty((0,) * len(chunks[name]), self.operation.dtype)
-            arrays.append(da.Array(graph, name, chunks[name], meta=meta))
-        return arrays
+    @classmethod
+    def of(cls, matrix: Matrix, at_once: bool = False, describe: Describe = _as_it_is) -> Tiles:
+        room = budget(matrix.memory, local=at_once)
+        whole = at_once or not matrix.has_lengths
+        return cls(matrix, tiling_for(matrix.geometry, room, whole), at_once, describe)
 
     @property
-    def row_chunks(self) -> Any:
-        if self.matrix.known:
-            return self.matrix.rows.chunks
-        return ((math.nan,) * len(self.matrix.rows),)
+    def in_panels(self) -> bool:
+        return len(self.tiling.panels) > 1
+
+    def adding(self, **extras: PerSample | None) -> Tiles:
+        return replace(self, matrix=self.matrix.adding(**extras))
+
+    def local_pass(self, purpose: str) -> Pass:
+        """A pass in this process, whose tasks each hold a tile and a result as large."""
+        step = Pass(purpose, self.tiling, task_bytes=2 * self.tiling.block_bytes)
+        return step.scheduled(budget(self.matrix.memory, local=True))
+
+    def in_kind(self, array: da.Array) -> Mapped:
+        """A dask array that was made from a result, as lazy or as computed as results are."""
+        if not self.at_once:
+            return array
+        return array.compute(scheduler="threads", num_workers=self.local_pass("").threads)
+
+    def as_dask(self) -> list[da.Array]:
+        """Each variable in the blocks that lazy results read, so that it shares their reads."""
+        arrays = variables_in_tiles(self.matrix, self.tiling, as_dask=True)
+        return [array for array in arrays if isinstance(array, da.Array)]
+
+    def read_again(self) -> Tiles:
+        """The same tiles under other task names, so that they are read twice rather than held."""
+
+        def renamed(variable: Variable) -> Variable:
+            source = variable.values
+            if not isinstance(source, Source) or not source.paths:
+                return variable
+            return replace(variable, values=replace(source, identity=f"{source.identity}-again"))
+
+        variables = tuple(map(renamed, self.matrix.variables))
+        return replace(self, matrix=replace(self.matrix, variables=variables))
+
+
+@dataclass(frozen=True)
+class Operation(Generic[Stepped]):
+    """What to do with each tile."""
+
+    name: str
+    dtype: np.dtype
+    step_for: Callable[[Columns], Callable[[Tile], Stepped]]
+    """Gives the step for a panel's columns. The step runs in a task, so it must pickle."""
+    with_values: bool = True
+    """Whether the step needs the tile's values, or only its extras."""
 
 
 def per_sample(
-    matrix: Matrix, operation: Operation, finish: Callable[[list[Any]], Array], width: int
-) -> Any:
+    tiles: Tiles,
+    operation: Operation[Stepped],
+    finish: Callable[[list[Stepped]], Array],
+    width: int,
+) -> Mapped:
     """An array (samples…, width). `finish` gets the step's result for each panel of a block."""
-    if operation.eager:
-        result = np.empty((*matrix.rows.shape, width), operation.dtype)
-
-        def fill(block: int, part: Any) -> None:
-            rows = _finish(finish, operation.describe, matrix.frame(block, 0), [part])
-            result[matrix.rows.box(block)] = rows
-
-        _at_once(matrix, operation, fill)
-        return result
-
-    layer, tasks = _Layer(matrix, operation), {}
-    name, labels = f"{operation.name}-{layer.token}", TaskRef((f"labels-{layer.token}", 0))
-    for block in range(len(matrix.rows)):
-        if len(matrix.panels) == 1:
-            parts = [layer.tile(None, block, 0)]
-        else:
-            keys = [(f"panel-{layer.token}", block, panel) for panel in range(len(matrix.panels))]
-            layer.tasks |= {key: layer.tile(key, *key[1:]) for key in keys}
-            parts = [TaskRef(key) for key in keys]
-        key = (name, *matrix.rows.index(block), 0)
-        tasks[key] = layer.call(key, _finish, finish, labels, matrix.frame(block, 0), List(*parts))
-    return layer.arrays({name: (*layer.row_chunks, (width,))}, {name: tasks})[0]
+    tasks, rows = _Tasks(tiles, operation), tiles.tiling.rows
+    for block in range(len(rows)):
+        steps = [tasks.step(block, panel) for panel in range(len(tiles.tiling.panels))]
+        parts = map(tasks.by_itself, steps) if tiles.in_panels else steps
+        blocks = tasks.call(_Context.finished, finish, block, List(*parts))
+        tasks.add(blocks, [(0, (*rows.index(block), 0))])
+    (result,) = tasks.results([(*tasks.row_chunks, (width,))])
+    return result
 
 
-def per_value(matrix: Matrix, operation: Operation) -> list[Any]:
+def per_value(tiles: Tiles, operation: Operation[Array]) -> list[Mapped]:
     """One array shaped like each variable. The step maps a tile to a matrix of its shape."""
-    if operation.eager:
-        return _per_value_at_once(matrix, operation)
-
-    layer = _Layer(matrix, operation)
-    names = [f"{operation.name}-{v}-{layer.token}" for v in range(len(matrix.variables))]
-    layers: dict[str, dict[Any, Any]] = {name: {} for name in names}
-    for block in range(len(matrix.rows)):
-        for panel, pieces in enumerate(matrix.panels):
-            shared = (f"tile-{layer.token}", block, panel)
-            arguments = layer.tile(None, block, panel), matrix.frame(block, panel)
-            blocks = Task(shared, _unflatten, *arguments, _shapes(matrix, panel))
-            if len(pieces) > 1:
-                layer.tasks[shared], blocks = blocks, TaskRef(shared)  # type: ignore[assignment]
-            for piece, (v, box) in enumerate(pieces):
-                place = matrix.rows.index(block), matrix.feature_grids[v].index(box)
-                key = (names[v], *matrix.variables[v].arranged(*place))
-                layers[names[v]][key] = Task(key, operator.getitem, blocks, piece)
-    chunks = {
-        name: variable.arranged(layer.row_chunks, grid.chunks)
-        for name, variable, grid in zip(names, matrix.variables, matrix.feature_grids, strict=True)
-    }
-    return layer.arrays(chunks, layers)
+    tasks, tiling = _Tasks(tiles, operation), tiles.tiling
+    axes = [variable.axes for variable in tiles.matrix.variables]
+    for block in range(len(tiling.rows)):
+        for panel, pieces in enumerate(tiling.panels):
+            blocks = tasks.call(_Context.unflattened, block, panel, tasks.step(block, panel))
+            row = tiling.rows.index(block)
+            places = [
+                (v, axes[v].arranged(row, tiling.features[v].index(box))) for v, box in pieces
+            ]
+            tasks.add(blocks, places)
+    grids = zip(axes, tiling.features, strict=True)
+    return tasks.results([each.arranged(tasks.row_chunks, grid.chunks) for each, grid in grids])
 
 
-def _per_value_at_once(matrix: Matrix, operation: Operation) -> list[Any]:
-    results: list[Any] = [np.empty(v.values.shape, operation.dtype) for v in matrix.variables]
-    shapes = _shapes(matrix, 0)
-
-    def fill(block: int, values: Array) -> None:
-        pieces = _unflatten(values, matrix.frame(block, 0), shapes)
-        if len(matrix.rows) == 1:
-            results[:] = pieces
-            return
-        for result, variable, piece, shape in zip(
-            results, matrix.variables, pieces, shapes, strict=True
-        ):
-            features: Box = (slice(None),) * len(shape)
-            result[variable.arranged(matrix.rows.box(block), features)] = piece
-
-    _at_once(matrix, operation, fill)
-    return results
+def allowed_memory(collection: object) -> int | None:
+    """The least `memory` among the operations behind a lazy result, if any had one."""
+    contexts = (each for each in constants_in(collection) if isinstance(each, _Context))
+    return min((each.memory for each in contexts if each.memory), default=None)
 
 
-def read_again(matrix: Matrix) -> Matrix:
-    """The same matrix under other task names, so that tiles are read twice rather than held."""
+@dataclass(frozen=True)
+class _Context:
+    """What all the tasks of one operation share. Its methods are their functions."""
 
-    def renamed(variable: Variable) -> Variable:
-        if is_dask(source := variable.values) or isinstance(source, InMemory):
-            return variable
-        again = Mapped(source, None, source.dtype, f"{source.identity}-again")
-        return replace(variable, values=again)
+    reader: TileReader
+    describe: Describe
+    memory: int | None
 
-    return replace(matrix, variables=tuple(map(renamed, matrix.variables)))
+    def stepped(
+        self, step: Callable[[Tile], Stepped], block: int, panel: int, delivered: Delivered
+    ) -> Stepped:
+        tile = self.reader.read(block, panel, delivered)
+        try:
+            with tile.located():
+                return step(tile)
+        except BadValue as bad:
+            raise self.describe(bad) from None
+
+    def finished(
+        self, finish: Callable[[list[Stepped]], Array], block: int, parts: list[Stepped]
+    ) -> list[Array]:
+        try:
+            rows = finish(parts)
+        except BadValue as bad:
+            raise self.describe(bad.at(self.reader.samples(block).of(bad.sample))) from None
+        return [rows.reshape(*self._sample_shape(block, rows), rows.shape[1])]
+
+    def unflattened(self, block: int, panel: int, values: Array) -> list[Array]:
+        """A tile's result as one block per variable, each with its axes in their own order."""
+        tiling, samples = self.reader.tiling, self._sample_shape(block, values)
+        blocks, start = [], 0
+        for piece in tiling.panels[panel]:
+            features = extent(tiling.features[piece.variable].box(piece.box))
+            stop = start + math.prod(features)
+            axes = self.reader.axes[piece.variable]
+            blocks.append(axes.unflatten(values[:, start:stop], samples, features))
+            start = stop
+        return blocks
+
+    def _sample_shape(self, block: int, rows: Array) -> tuple[int, ...]:
+        known = self.reader.has_lengths
+        return extent(self.reader.tiling.rows.box(block)) if known else (len(rows),)
+
+
+_Place = tuple[int, tuple[int, ...]]
+"""The number of a result, and the index of a block in it."""
+_Chunks = tuple[tuple[float, ...], ...]
+
+
+class _Tasks:
+    """Collects the tasks of one operation, and then hands them to dask or to the executor."""
+
+    def __init__(self, tiles: Tiles, operation: Operation[Stepped]) -> None:
+        self.tiles, self.name, self.dtype = tiles, operation.name, operation.dtype
+        self.token, tiling = fresh_identity(), tiles.tiling
+        self.reader, self.inputs = TileReader.of(
+            tiles.matrix, tiling, not tiles.at_once, operation.with_values
+        )
+        self.context_key = f"context-{self.token}"
+        self.context = _Context(self.reader, tiles.describe, tiles.matrix.memory)
+        steps = map(operation.step_for, map(tiling.columns, range(len(tiling.panels))))
+        self.shared: Graph = constants({(f"step-{self.token}", p): x for p, x in enumerate(steps)})
+        self.makers: list[tuple[GraphNode, list[_Place]]] = []
+
+    @property
+    def row_chunks(self) -> _Chunks:
+        rows = self.tiles.tiling.rows
+        return rows.chunks if self.reader.has_lengths else ((math.nan,) * len(rows),)
+
+    def call(self, method: Callable[..., object], *arguments: object) -> Task:
+        """A task that calls a method of the context."""
+        return Task(None, blas.single_threaded, method, TaskRef(self.context_key), *arguments)
+
+    def step(self, block: int, panel: int) -> GraphNode:
+        step, delivery = (
+            TaskRef((f"step-{self.token}", panel)),
+            self.reader.delivery([block], panel),
+        )
+        return self.call(_Context.stepped, step, block, panel, delivery)
+
+    def by_itself(self, task: GraphNode) -> TaskRef:
+        """Give a task a key of its own, so that it runs once, and beside its neighbours."""
+        key = (f"part-{self.token}", len(self.shared))
+        self.shared[key] = Task(key, _same, task)
+        return TaskRef(key)
+
+    def add(self, task: GraphNode, places: list[_Place]) -> None:
+        """`task` gives a list with a block for each of the places."""
+        self.makers.append((task, places))
+
+    def results(self, chunks: Sequence[_Chunks]) -> list[Mapped]:
+        return [*(self._computed(chunks) if self.tiles.at_once else self._lazy(chunks))]
+
+    def _lazy(self, chunks: Sequence[_Chunks]) -> list[da.Array]:
+        names = [f"{self.name}-{number}-{self.token}" for number in range(len(chunks))]
+        layers: list[Graph] = [{} for _ in names]
+        for task, places in self.makers:
+            blocks = task if len(places) == 1 else self.by_itself(task)
+            for position, (number, index) in enumerate(places):
+                key = (names[number], *index)
+                layers[number][key] = Task(key, operator.getitem, blocks, position)
+
+        shared_name = f"tiles-{self.token}"
+        below = HighLevelGraph.from_collections(shared_name, self.shared, self.inputs)  # type: ignore[arg-type]
+        context = {self.context_key: constants({self.context_key: self.context})}
+        inputs = {self.context_key, *(array.name for array in self.inputs)}
+        needs = {**below.dependencies, self.context_key: set(), shared_name: inputs}
+        arrays = []
+        for name, layer, own_chunks in zip(names, layers, chunks, strict=True):
+            graph = HighLevelGraph(
+                {**below.layers, **context, name: layer}, {**needs, name: {shared_name, *inputs}}
+            )
+            meta = np.empty((0,) * len(own_chunks), self.dtype)
+            arrays.append(da.Array(graph, name, own_chunks, meta=meta))
+        return arrays
+
+    def _computed(self, chunks: Sequence[_Chunks]) -> list[Array]:
+        graph = self.shared | constants({self.context_key: self.context})
+        keys: list[Key] = [(self.name, number) for number in range(len(self.makers))]
+        results: list[Array] = []
+        if len(keys) == 1:  # Its blocks are the results, and need no copy.
+            graph[keys[0]] = Task(keys[0], results.extend, self.makers[0][0])
+        else:
+            grids = [Grid.of_chunks(each) for each in chunks]
+            results += [np.empty(grid.shape, self.dtype) for grid in grids]
+            for key, (task, places) in zip(keys, self.makers, strict=True):
+                views = [results[number][grids[number].box_at(index)] for number, index in places]
+                graph[key] = Task(key, _paste, views, task)
+        step, size = self.tiles.local_pass(self.name), self.tiles.matrix.geometry.bytes
+        execute(Work(graph, keys, step.purpose, size, step.threads, local=True), lambda _: None)
+        return results
+
+
+def _same(value: Stepped) -> Stepped:
+    return value
+
+
+def _paste(views: list[Array], blocks: list[Array]) -> None:
+    for view, block in zip(views, blocks, strict=True):
+        view[...] = block

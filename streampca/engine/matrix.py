@@ -1,4 +1,4 @@
-"""N-D variables seen as one matrix, cut into tiles. Flattening happens inside each tile."""
+"""`Matrix`: N-D variables seen as samples × features, without moving a value."""
 
 from __future__ import annotations
 
@@ -7,98 +7,93 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import TypeVar
 
 import dask.array as da
 import numpy as np
 import scipy.sparse
-from dask.task_spec import List, Task, TaskRef
 
-from streampca.engine.grid import Box, Grid, extent
-from streampca.engine.planner import Geometry, Tiling
-from streampca.engine.source import density, is_dask, lazy, source_of
-from streampca.kernels.buffers import Array, gaps_as_nan, is_sparse
-from streampca.kernels.sums import BadValue
+from streampca.engine.budget import Budget, budget
+from streampca.engine.grid import Grid, Positions
+from streampca.engine.source import Source, Values
+from streampca.engine.tiling import Geometry, Home
+from streampca.kernels.bad_values import BadValue
+from streampca.kernels.buffers import Array, Block, Columns, Order, gaps_as_nan, is_sparse
 
 UNKNOWN_ROWS = 2**14
 """The length that planning assumes for a block of unknown length."""
+_SPARSE_ENTRY_BYTES = 32
+"""A stored value, its index, and the float64 copies that are made of it."""
+Item = TypeVar("Item")
+PerSample = Array | da.Array
+"""Shaped like the samples, with or without one more axis."""
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Which axes of a variable count samples, and which count features."""
+
+    samples: tuple[int, ...]
+    features: tuple[int, ...]
+
+    @classmethod
+    def of(cls, dims: Sequence[Item], samples: Sequence[Item], features: Sequence[Item]) -> Axes:
+        return cls(tuple(map(dims.index, samples)), tuple(map(dims.index, features)))
+
+    @property
+    def order(self) -> Order:
+        """The order in which a matrix becomes a block with these axes, without moving a value."""
+        return "F" if 0 in self.features and self.samples else "C"
+
+    def arranged(self, samples: Sequence[Item], features: Sequence[Item]) -> tuple[Item, ...]:
+        """Items for the sample axes and for the feature axes, in the variable's own order."""
+        by_axis = dict(zip(self.samples + self.features, (*samples, *features), strict=True))
+        return tuple(by_axis[axis] for axis in range(len(by_axis)))
+
+    def flatten(self, block: Block) -> Block:
+        """A block as samples × features: a view wherever strides allow."""
+        if hasattr(block, "to_scipy_sparse") or is_sparse(block):
+            upright: scipy.sparse.sparray = block if self.samples == (0,) else block.T
+            return scipy.sparse.csr_array(upright.tocsr())
+        block = np.asarray(gaps_as_nan(block))
+        rows = math.prod(block.shape[axis] for axis in self.samples)
+        columns = math.prod(block.shape[axis] for axis in self.features)
+        return block.transpose(self.samples + self.features).reshape(rows, columns)
+
+    def unflatten(self, values: Array, samples: Sequence[int], features: Sequence[int]) -> Array:
+        """What undoes `flatten`, given the block's lengths along both kinds of axes."""
+        own_order = np.argsort(self.samples + self.features)
+        return values.reshape((*samples, *features)).transpose(own_order)
 
 
 @dataclass(frozen=True)
 class Variable:
-    """A `Source` or dask array, and which of its axes are samples and which are features."""
-
-    values: Any
-    sample_axes: tuple[int, ...]
-    feature_axes: tuple[int, ...]
+    values: Values
+    axes: Axes
 
     def grid(self, axes: tuple[int, ...]) -> Grid:
-        """The chunks along `axes`."""
+        """The chunks along some of its axes."""
         shape, cuts = [], []
         for axis in axes:
             length, pieces = self.values.shape[axis], self.values.chunks[axis]
-            if math.isnan(length):
+            if isinstance(pieces, tuple) and math.isnan(length):
                 length, pieces = UNKNOWN_ROWS * len(pieces), (UNKNOWN_ROWS,) * len(pieces)
             shape.append(length)
             cuts.append(pieces)
         return Grid(tuple(shape), tuple(cuts))
-
-    def arranged(self, samples: Sequence[Any], features: Sequence[Any]) -> tuple[Any, ...]:
-        """Items for the sample axes and for the feature axes, in the variable's own order."""
-        by_axis = dict(
-            zip(self.sample_axes + self.feature_axes, (*samples, *features), strict=True)
-        )
-        return tuple(by_axis[axis] for axis in range(len(by_axis)))
-
-
-def storage_order(sample_axes: Sequence[int], feature_axes: Sequence[int]) -> Literal["C", "F"]:
-    """The order in which a matrix becomes a block with these axes, without moving a value."""
-    return "F" if 0 in feature_axes and sample_axes else "C"
-
-
-def flatten(block: Any, sample_axes: tuple[int, ...], feature_axes: tuple[int, ...]) -> Any:
-    """A block as samples × features: a view wherever strides allow."""
-    if hasattr(block, "to_scipy_sparse") or is_sparse(block):
-        return scipy.sparse.csr_array((block if sample_axes == (0,) else block.T).tocsr())
-    block = gaps_as_nan(block)
-    rows, columns = (
-        math.prod(block.shape[a] for a in axes) for axes in (sample_axes, feature_axes)
-    )
-    return np.asarray(block).transpose(sample_axes + feature_axes).reshape(rows, columns)
-
-
-@dataclass(frozen=True)
-class Positions:
-    """Maps positions in a flattened box to positions in the flattened whole."""
-
-    box: Box
-    shape: tuple[int, ...]
-    start: int = 0
-
-    def __getitem__(self, local: Any) -> Any:
-        if not self.shape:
-            return self.start + local
-        places = np.unravel_index(local, extent(self.box))
-        moved = [place + part.start for place, part in zip(places, self.box, strict=True)]
-        return self.start + np.ravel_multi_index(moved, self.shape)
-
-    def all(self) -> slice | Array:
-        """Every position, as a slice if they are consecutive."""
-        size = math.prod(extent(self.box))
-        first, last = (int(self[0]), int(self[size - 1])) if size else (0, -1)
-        return slice(first, last + 1) if last - first + 1 == size else self[np.arange(size)]
 
 
 @dataclass(frozen=True)
 class Tile:
     """Some samples by some features, with whatever else belongs to those samples."""
 
-    values: Any
+    values: Block
     extras: dict[str, Array]
-    samples: Any
-    """Maps rows to the whole matrix's rows."""
-    features: Any = None
-    order: Literal["C", "F"] = "C"
+    samples: Positions
+    """Maps its rows to the whole matrix's."""
+    features: Positions | None = None
+    """Maps its columns to the whole matrix's. None if it has them all."""
+    order: Order = "C"
     """Is "F" if the features come first in the variable, as they then should in a result."""
 
     @property
@@ -111,34 +106,13 @@ class Tile:
 
     @contextmanager
     def located(self, first_column: int = 0) -> Iterator[None]:
-        """Turn places in this tile into places in the whole matrix."""
+        """Turn the place of a bad value in this tile into its place in the whole matrix."""
         try:
             yield
         except BadValue as bad:
-            feature = bad.feature + first_column
-            feature = feature if self.features is None else int(self.features[feature])
-            raise BadValue(bad.kind, int(self.samples[bad.sample]), feature, bad.features) from None
-
-
-@dataclass(frozen=True)
-class Frame:
-    """Where a tile lies: all that a task needs to turn raw blocks into a `Tile`."""
-
-    axes: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]
-    samples: Positions | None
-    """None where the length is unknown."""
-    features: Positions | None
-    sample_ndim: int
-
-    def assemble(self, blocks: Sequence[Any], extras: Mapping[str, Any]) -> Tile:
-        pieces = [flatten(block, *axes) for block, axes in zip(blocks, self.axes, strict=False)]
-        values = np.hstack(pieces) if len(pieces) > 1 else pieces[0] if pieces else None
-        flat = {}
-        for name, extra in extras.items():
-            rows = math.prod(extra.shape[: self.sample_ndim])
-            flat[name] = np.asarray(extra).reshape(rows, *extra.shape[self.sample_ndim :])
-        order = storage_order(*self.axes[0])
-        return Tile(values, flat, self.samples or Positions((), ()), self.features, order)
+            column = first_column + bad.feature
+            feature = column if self.features is None else self.features.of(column)
+            raise bad.at(self.samples.of(bad.sample), feature) from None
 
 
 @dataclass(frozen=True)
@@ -146,147 +120,56 @@ class Matrix:
     """Variables over the same samples, their features side by side."""
 
     variables: tuple[Variable, ...]
-    extras: Mapping[str, Any] = field(default_factory=dict)
-    """numpy or dask arrays shaped like the samples, with or without one more axis."""
-    tiling: Tiling | None = None
-    repair: Callable[[Any], Callable[[Tile], Tile]] | None = None
-    """Given a panel's columns, a function that fills the gaps of its tiles."""
+    extras: Mapping[str, PerSample] = field(default_factory=dict)
+    """What else each sample has, such as "weights", "groups" or "scores"."""
     memory: int | None = None
-    """What the user allowed. Lazy results carry it to whatever computes them."""
-
-    @cached_property
-    def geometry(self) -> Geometry:
-        values = [variable.values for variable in self.variables]
-        samples = max((v.grid(v.sample_axes) for v in self.variables), key=lambda grid: grid.size)
-        share = max(density(each) for each in values)
-        return Geometry(
-            samples,
-            tuple(variable.grid(variable.feature_axes) for variable in self.variables),
-            self.dtype.itemsize if share == 1 else max(share * 32, 1e-3),
-            share,
-            self.in_memory,
-            any(is_dask(each) for each in values),
-        )
-
-    @cached_property
-    def dtype(self) -> np.dtype[Any]:
-        return np.result_type(*(variable.values.dtype for variable in self.variables))
+    """What the user allowed."""
+    repair: Callable[[Columns], Callable[[Tile], Tile]] | None = None
+    """Given a panel's columns, a function that mends its tiles before a fold sees them."""
 
     @property
-    def in_memory(self) -> bool:
-        return not self.in_graph and not self.paths
-
-    @property
-    def in_graph(self) -> bool:
-        """Whether tiles come out of a dask graph, rather than being read by the task itself."""
-        return any(is_dask(x) for x in (*(v.values for v in self.variables), *self.extras.values()))
-
-    @property
-    def known(self) -> bool:
-        return not any(math.isnan(n) for v in self.variables for n in v.values.shape)
+    def sources(self) -> list[Source]:
+        return [each.values for each in self.variables if isinstance(each.values, Source)]
 
     @property
     def paths(self) -> tuple[str, ...]:
-        return tuple(path for v in self.variables for path in getattr(v.values, "paths", ()))
+        return tuple(path for source in self.sources for path in source.paths)
 
-    def tiled(self, tiling: Tiling) -> Matrix:
-        return replace(self, tiling=tiling)
-
-    def adding(self, **extras: Any) -> Matrix:
-        given = {name: extra for name, extra in extras.items() if extra is not None}
-        return replace(self, extras={**self.extras, **given})
+    @cached_property
+    def home(self) -> Home:
+        if len(self.sources) < len(self.variables):
+            return Home.DASK
+        lazy_extras = any(isinstance(extra, da.Array) for extra in self.extras.values())
+        return Home.FILES if self.paths or lazy_extras else Home.MEMORY
 
     @property
-    def rows(self) -> Grid:
-        assert self.tiling is not None
-        return self.tiling.rows
+    def budget(self) -> Budget:
+        """For folds. Data in this process's memory is folded here, even beside a cluster."""
+        return budget(self.memory, local=self.home is Home.MEMORY)
 
     @cached_property
-    def feature_grids(self) -> tuple[Grid, ...]:
-        assert self.tiling is not None
-        return self.tiling.panels or tuple(Grid.whole(g.shape) for g in self.geometry.features)
+    def dtype(self) -> np.dtype:
+        return np.result_type(*(variable.values.dtype for variable in self.variables))
+
+    @property
+    def has_lengths(self) -> bool:
+        """False for a dask frame, whose partitions have not been counted."""
+        return not any(math.isnan(n) for each in self.variables for n in each.values.shape)
 
     @cached_property
-    def panels(self) -> list[list[tuple[int, int]]]:
-        """Each panel's pieces, as a variable's number and a box's number in its grid."""
-        assert self.tiling is not None
-        pieces = [(v, box) for v, grid in enumerate(self.feature_grids) for box in range(len(grid))]
-        return [[piece] for piece in pieces] if self.tiling.panels else [pieces]
+    def geometry(self) -> Geometry:
+        sample_grids = (each.grid(each.axes.samples) for each in self.variables)
+        density = 1.0 if self.home is Home.DASK else max(each.density for each in self.sources)
+        return Geometry(
+            samples=max(sample_grids, key=lambda grid: grid.size),
+            features=tuple(each.grid(each.axes.features) for each in self.variables),
+            itemsize=self.dtype.itemsize
+            if density == 1
+            else max(density * _SPARSE_ENTRY_BYTES, 1e-3),
+            density=density,
+            home=self.home,
+        )
 
-    def _features(self, panel: int) -> Positions | None:
-        if len(self.panels) == 1:
-            return None
-        ((v, box),) = self.panels[panel]
-        start = sum(math.prod(grid.shape) for grid in self.feature_grids[:v])
-        return Positions(self.feature_grids[v].box(box), self.feature_grids[v].shape, start)
-
-    def columns(self, panel: int) -> slice | Array:
-        features = self._features(panel)
-        return slice(0, self.geometry.m) if features is None else features.all()
-
-    def frame(self, block: int, panel: int) -> Frame:
-        variables = (self.variables[v] for v, _ in self.panels[panel])
-        axes = tuple((variable.sample_axes, variable.feature_axes) for variable in variables)
-        samples = Positions(self.rows.box(block), self.rows.shape) if self.known else None
-        return Frame(axes, samples, self._features(panel), len(self.rows.shape))
-
-    def read(self, block: int, panel: int, values: bool = True) -> Tile:
-        """Read a tile here and now. For matrices that are not `in_graph`."""
-        rows = self.rows.box(block)
-        blocks = [
-            self.variables[v].values.read(
-                self.variables[v].arranged(rows, self.feature_grids[v].box(box))
-            )
-            for v, box in (self.panels[panel] if values else ())
-        ]
-        extras = {name: extra[rows] for name, extra in self.extras.items()}
-        return self.frame(block, panel).assemble(blocks, extras)
-
-    @cached_property
-    def lazy_variables(self) -> list[Any]:
-        """Each variable as a dask array whose blocks are the tiles."""
-        arrays = []
-        for variable, features in zip(self.variables, self.feature_grids, strict=True):
-            values = variable.values
-            if not self.known:
-                arrays.append(values.rechunk(dict.fromkeys(variable.feature_axes, -1)))
-                continue
-            grid = Grid(values.shape, variable.arranged(self.rows.cuts, features.cuts))
-            arrays.append(
-                values.rechunk(grid.chunks, method="tasks")
-                if is_dask(values)
-                else lazy(values, grid, as_stored=True)
-            )
-        return arrays
-
-    @cached_property
-    def lazy_extras(self) -> dict[str, Any]:
-        arrays = {}
-        for name, extra in self.extras.items():
-            chunks = (*self.rows.chunks, *extra.shape[len(self.rows.shape) :])
-            if not is_dask(extra):
-                arrays[name] = da.from_array(extra, chunks, name=False)
-            elif self.known and not is_dask(source := source_of(extra)):
-                cuts = (*self.rows.cuts, *extra.shape[len(self.rows.shape) :])
-                arrays[name] = lazy(source, Grid(extra.shape, cuts), as_stored=True)
-            else:
-                arrays[name] = extra.rechunk(chunks, method="tasks") if self.known else extra
-        return arrays
-
-    def references(self, block: int, panel: int, values: bool = True) -> tuple[Any, Any]:
-        """What `Frame.assemble` takes, as references into the graphs of the lazy arrays."""
-        place = self.rows.index(block)
-        blocks = [
-            TaskRef(
-                (
-                    self.lazy_variables[v].name,
-                    *self.variables[v].arranged(place, self.feature_grids[v].index(box)),
-                )
-            )
-            for v, box in (self.panels[panel] if values else ())
-        ]
-        extras = {
-            name: TaskRef((extra.name, *place, *(0,) * (extra.ndim - len(place))))
-            for name, extra in self.lazy_extras.items()
-        }
-        return List(*blocks), Task(None, dict, List(*map(List, extras, extras.values())))
+    def adding(self, **extras: PerSample | None) -> Matrix:
+        given = {name: extra for name, extra in extras.items() if extra is not None}
+        return replace(self, extras={**self.extras, **given}) if given else self

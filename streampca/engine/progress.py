@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import logging
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
-from streampca.engine.planner import spelled
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 log = logging.getLogger("streampca")
 QUIET_SECONDS = 0.5
 """Work that ends sooner shows nothing."""
 LOG_SECONDS = 10.0
+
+
+def spelled(size: float) -> str:
+    """A number of bytes, for people."""
+    power = min(int(math.log10(max(size, 1))) // 3, 5)
+    number = f"{size / 1000**power:.4g}"[:4].rstrip(".")
+    return f"{number} {' kMGTP'[power].strip()}B"
 
 
 @contextmanager
@@ -40,7 +49,7 @@ def tracking(label: str, steps: int, size: float, done: int = 0) -> Iterator[Cal
         yield advance
 
 
-def _bar(label: str, size: float, completed: float) -> Any:
+def _bar(label: str, size: float, completed: float) -> Progress:
     from rich import progress
     from rich.console import Console
 

@@ -5,61 +5,79 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+from dask.sizeof import sizeof
 
-from streampca.engine.maps import Describe, Operation, per_sample, per_value, read_again
-from streampca.engine.matrix import Matrix, Tile
+from streampca.engine.maps import Mapped, Operation, Tiles, per_sample, per_value
+from streampca.engine.matrix import Tile
+from streampca.engine.passes import Pass
 from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array, cached_rows, dense, row_squares, row_sums, runs
-from streampca.kernels.scores import Partial, combine, partial_scores, trust
+from streampca.kernels.buffers import (
+    Array,
+    Block,
+    Columns,
+    cached_rows,
+    dense,
+    pick,
+    row_squares,
+    row_sums,
+    runs,
+)
+from streampca.kernels.scores import PanelScores, combine, panel_scores, trust
 from streampca.options import Missing
+
+T2, Q, DROPPED = range(3)
+"""The columns of `distances`: T², Q, and whether a sample has values but was dropped."""
+
+
+@sizeof.register(PanelScores)
+def _sizeof(part: PanelScores) -> int:
+    """dask would take a dataclass for a few bytes, and move it about freely."""
+    gaps = vars(part.gaps).values() if part.gaps else ()
+    return sum(map(sizeof, (part.scores, *gaps)))
 
 
 @dataclass(frozen=True)
 class Projection:
-    """A basis with the rule for gaps and the dtype of results."""
+    """A basis with the rule for gaps and the dtype of results. Its methods work on one tile."""
 
     basis: Basis
     missing: Missing
-    dtype: np.dtype[Any]
+    dtype: np.dtype
 
-    def columns(self, which: Any) -> Projection:
+    def columns(self, which: Columns) -> Projection:
         return replace(self, basis=self.basis.columns(which))
 
-    def partial(self, whole: bool, tile: Tile) -> Partial:
+    def panel_scores(self, whole: bool, tile: Tile) -> PanelScores:
         fill = self.missing == "fill"
-        part = partial_scores(self.basis, tile.values, tile.groups, self.dtype, fill, whole)
-        if part.first_gap is not None and tile.features is not None:
-            return replace(part, first_gap=tile.features[part.first_gap])
-        return part
+        part = panel_scores(self.basis, tile.values, tile.groups, self.dtype, fill, whole)
+        if part.gaps is None or tile.features is None:
+            return part
+        return replace(part, gaps=replace(part.gaps, first=tile.features[part.gaps.first]))
 
-    def scores(self, values: Any, groups: Array | None) -> Array:
-        """Scores of samples that have all features."""
-        part = partial_scores(self.basis, values, groups, self.dtype, self.missing == "fill", True)
-        return combine([part], None, self.missing)
+    def scores(self, values: Block, groups: Array | None, factors: Array | None = None) -> Array:
+        """Scores, times `factors`, of samples that have all features."""
+        part = panel_scores(self.basis, values, groups, self.dtype, self.missing == "fill", True)
+        return _add_scores(None, self.missing, factors, [part])
+
+    def tile_scores(self, tile: Tile) -> Array:
+        """Those that came with the tile, or else its own."""
+        if "scores" in tile.extras:
+            return tile.extras["scores"]
+        return self.scores(tile.values, tile.groups)
 
     def restore(self, gains: Array | None, tile: Tile) -> Array:
-        scores = self.tile_scores(tile)
-        scores = scores if gains is None else scores * gains.astype(self.dtype)
+        scores = _times(self.tile_scores(tile), gains, self.dtype)
         return self.basis.restore(scores, tile.groups, self.dtype, tile.order)
 
     def _residuals(self, tile: Tile, scores: Array) -> Iterator[tuple[slice, Array]]:
         """Runs of rows with their residuals. A filled gap has none."""
         for rows in runs(len(scores), max(2 * cached_rows(len(self.basis.factor)), 16)):
-            groups = None if tile.groups is None else tile.groups[rows]
-            left = self.basis.residual(tile.values[rows], groups, scores[rows])
+            left = self.basis.residual(tile.values[rows], pick(tile.groups, rows), scores[rows])
             if self.missing == "fill":
                 left[np.isnan(left) & ~np.isnan(scores[rows, :1])] = 0
             yield rows, left
-
-    def tile_scores(self, tile: Tile) -> Array:
-        return (
-            tile.extras["scores"]
-            if "scores" in tile.extras
-            else self.scores(tile.values, tile.groups)
-        )
 
     def contributions(self, tile: Tile) -> Array:
         result = np.empty(tile.values.shape, self.dtype, tile.order)
@@ -69,78 +87,88 @@ class Projection:
         return result
 
     def distances(self, tile: Tile) -> Array:
-        """Per sample: T², this panel's part of Q, and whether it has values but was dropped."""
+        """(n, 3). Of Q, it has this panel's part."""
         scores = self.tile_scores(tile)
-        t2, q, dropped = result = np.zeros((3, len(scores)), self.dtype)
+        result = np.zeros((3, len(scores)), self.dtype)
         weights = (self.basis.whitening**2).astype(self.dtype)
         for rows, left in self._residuals(tile, scores):
-            t2[rows] = row_sums(np.square(scores[rows]), weights)
-            q[rows] = row_squares(left)
-        if self.missing == "drop_samples" and len(unscored := np.flatnonzero(np.isnan(t2))):
+            result[T2, rows] = row_sums(np.square(scores[rows]), weights)
+            result[Q, rows] = row_squares(left)
+        if self.missing == "drop_samples" and len(unscored := np.flatnonzero(np.isnan(result[T2]))):
             held = ~np.isnan(dense(tile.values[unscored])) & self.basis.present
-            dropped[unscored] = held.any(axis=1)
+            result[DROPPED, unscored] = held.any(axis=1)
         return result.T
 
 
-def _finish(shares: Array, missing: Missing, factors: Array | None, parts: list[Partial]) -> Array:
+def _times(scores: Array, factors: Array | None, dtype: np.dtype) -> Array:
+    return scores if factors is None else scores * factors.astype(dtype)
+
+
+def _add_scores(
+    shares: Array | None, missing: Missing, factors: Array | None, parts: list[PanelScores]
+) -> Array:
     scores = combine(parts, shares, missing)
-    return scores if factors is None else scores * factors.astype(scores.dtype)
+    return _times(scores, factors, scores.dtype)
 
 
-def scores_of(
-    matrix: Matrix,
-    projection: Projection,
-    describe: Describe,
-    eager: bool,
-    factors: Array | None = None,
-) -> Any:
+def scores_of(tiles: Tiles, projection: Projection, factors: Array | None = None) -> Mapped:
     """Scores times `factors`, shaped (samples…, k)."""
-    p, whole = projection, len(matrix.panels) == 1
+    whole = not tiles.in_panels
     operation = Operation(
-        lambda columns: partial(p.columns(columns).partial, whole),
-        describe,
         "scores",
-        p.dtype,
-        eager,
+        projection.dtype,
+        lambda columns: partial(projection.columns(columns).panel_scores, whole),
     )
-    finish = partial(_finish, trust(p.basis), p.missing, factors)
-    return per_sample(matrix, operation, finish, len(p.basis.variance))
+    finish = partial(_add_scores, trust(projection.basis), projection.missing, factors)
+    return per_sample(tiles, operation, finish, len(projection.basis.variance))
 
 
-def restored(
-    matrix: Matrix, projection: Projection, describe: Describe, eager: bool, gains: Array | None
-) -> list[Any]:
+def restored(tiles: Tiles, projection: Projection, gains: Array | None = None) -> list[Mapped]:
     """Samples rebuilt from the matrix's extra `scores` or, without those, from their own."""
-    if "scores" not in matrix.extras and len(matrix.panels) > 1:
-        matrix = matrix.adding(scores=scores_of(matrix, projection, describe, eager))
+    if "scores" not in tiles.matrix.extras and tiles.in_panels:
+        tiles = tiles.adding(scores=scores_of(tiles, projection))
     operation = Operation(
+        "restore",
+        projection.dtype,
         lambda columns: partial(projection.columns(columns).restore, gains),
-        describe, "restore", projection.dtype, eager, reads="scores" not in matrix.extras,
-    )  # fmt: skip
-    return per_value(matrix, operation)
+        with_values="scores" not in tiles.matrix.extras,
+    )
+    return per_value(tiles, operation)
 
 
-def _with_scores(matrix: Matrix, projection: Projection, describe: Describe) -> Matrix:
-    if len(matrix.panels) == 1:
-        return matrix
-    return read_again(matrix).adding(scores=scores_of(matrix, projection, describe, False))
+def residual_passes(tiles: Tiles) -> list[Pass]:
+    """What residuals take beside the pass that makes them. `_with_scores` says why."""
+    return (
+        [Pass("scoring the samples, for their residuals", tiles.tiling)] if tiles.in_panels else []
+    )
 
 
-def contributions(matrix: Matrix, p: Projection, describe: Describe, eager: bool) -> list[Any]:
+def _with_scores(tiles: Tiles, projection: Projection) -> Tiles:
+    """A residual needs the sample's scores, which no panel knows. So panels are read twice."""
+    if not tiles.in_panels:
+        return tiles
+    return tiles.read_again().adding(scores=scores_of(tiles, projection))
+
+
+def contributions(tiles: Tiles, projection: Projection) -> list[Mapped]:
     """Each feature's squared residual."""
     operation = Operation(
-        lambda c: p.columns(c).contributions, describe, "residual", p.dtype, eager
+        "residual", projection.dtype, lambda columns: projection.columns(columns).contributions
     )
-    return per_value(_with_scores(matrix, p, describe), operation)
+    return per_value(_with_scores(tiles, projection), operation)
 
 
-def _add_panels(parts: list[Array]) -> Array:
+def _add_distances(parts: list[Array]) -> Array:
     if len(parts) == 1:
         return parts[0]
-    return np.column_stack([parts[0][:, 0], sum(part[:, 1:] for part in parts)])
+    total = np.sum(parts, axis=0)
+    total[:, T2] = parts[0][:, T2]  # Every panel knows all of it.
+    return total
 
 
-def distances(matrix: Matrix, p: Projection, describe: Describe, eager: bool) -> Any:
-    """`Projection.distances`, along a last axis."""
-    operation = Operation(lambda c: p.columns(c).distances, describe, "outliers", p.dtype, eager)
-    return per_sample(_with_scores(matrix, p, describe), operation, _add_panels, 3)
+def distances(tiles: Tiles, projection: Projection) -> Mapped:
+    """(samples…, 3), with the columns `T2`, `Q` and `DROPPED`."""
+    operation = Operation(
+        "outliers", projection.dtype, lambda columns: projection.columns(columns).distances
+    )
+    return per_sample(_with_scores(tiles, projection), operation, _add_distances, 3)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
+from dask.typing import Key
+
+from streampca.engine.executor import Graph
 
 MOST_FUSED = 24
 """Tasks in a larger knot, as rechunking or smoothing makes, are left to the scheduler."""
 
 
-def _knots(graph: dict[Any, Any]) -> dict[Any, list[Any]]:
+def _knots(graph: Graph) -> dict[Key, list[Key]]:
     """For each task, all the tasks that are linked with it other than through constants."""
+    if not all(isinstance(node, GraphNode) for node in graph.values()):
+        return {}  # Tasks written as tuples do not tell what they need.
     knots = {key: [key] for key, node in graph.items() if not isinstance(node, DataNode)}
     for key in knots:
         for other in graph[key].dependencies:
@@ -22,17 +25,16 @@ def _knots(graph: dict[Any, Any]) -> dict[Any, list[Any]]:
     return knots
 
 
-def fused(graph: dict[Any, Any], keys: list[Any]) -> tuple[dict[Any, Any], list[list[Any]]]:
-    """A graph in which the first key of each group gives the list of the group's results."""
-    plain = all(isinstance(node, GraphNode) for node in graph.values())
-    knots, groups = _knots(graph) if plain else {}, dict[Any, list[Any]]()
-    small = {key: knot for key, knot in knots.items() if len(knot) <= MOST_FUSED}
+def fused(graph: Graph, keys: list[Key]) -> tuple[Graph, list[list[Key]]]:
+    """The keys in groups, and a graph in which each group's first key gives all its results."""
+    knots = {key: knot for key, knot in _knots(graph).items() if len(knot) <= MOST_FUSED}
+    groups: dict[Key, list[Key]] = {}
     for key in keys:
-        groups.setdefault(id(small[key]) if key in small else key, []).append(key)
+        groups.setdefault(knots[key][0] if key in knots else key, []).append(key)
     graph = dict(graph)
     for group in groups.values():
         name = group[0]
-        tasks = [graph.pop(key) for key in small.get(name, group)]
-        last = Task(("results", name), list, List(*map(TaskRef, group)))
-        graph[name] = Task.fuse(*tasks, last, key=name)
+        tasks = [graph.pop(key) for key in knots.get(name, group)]
+        results = Task(("results", name), list, List(*map(TaskRef, group)))
+        graph[name] = Task.fuse(*tasks, results, key=name)
     return graph, list(groups.values())

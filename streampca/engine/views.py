@@ -1,32 +1,26 @@
-"""Sources made of other sources: converted, cut down, joined or flattened."""
+"""Sources made of other sources: converted, cut down, joined or turned."""
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import scipy.sparse
 
-from streampca.engine.grid import Box, Cuts, Grid
-from streampca.engine.matrix import Matrix
-from streampca.engine.source import Source, density, fresh_identity, origins
-from streampca.kernels.buffers import Array, dense, is_sparse
+from streampca.engine.grid import Box, Cuts, lengths_of, overlapping
+from streampca.engine.source import Source
+from streampca.kernels.buffers import Array, Block, dense, is_sparse
+
+Pick = int | range | Array
+"""Positions along one axis. A single position drops the axis."""
+Item = TypeVar("Item")
 
 
-def overlapping(edges: Sequence[int], span: slice) -> Iterator[tuple[int, slice]]:
-    """The pieces between `edges` that `span` touches, each with the part of it that is meant."""
-    for piece in range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop)):
-        start, stop = edges[piece], edges[piece + 1]
-        if stop > start:
-            yield piece, slice(max(span.start, start) - start, min(span.stop, stop) - start)
-
-
-def concatenated(blocks: list[Any], axis: int = 0) -> Any:
+def concatenated(blocks: Sequence[Block], axis: int = 0) -> Block:
     if len(blocks) == 1:
         return blocks[0]
     if is_sparse(blocks[0]):
@@ -34,169 +28,106 @@ def concatenated(blocks: list[Any], axis: int = 0) -> Any:
     return np.concatenate(blocks, axis)
 
 
+def converted(source: Source, convert: Callable[[Array], Array], dtype: np.dtype) -> Source:
+    """With `convert` applied to each piece."""
+    return source.derived(partial(_read_converted, source, convert), dtype=dtype, density=1.0)
+
+
+def _read_converted(source: Source, convert: Callable[[Array], Array], region: Box) -> Array:
+    return convert(dense(source.read(region)))
+
+
+def transposed(source: Source, axes: tuple[int, ...]) -> Source:
+    return source.derived(
+        partial(_read_transposed, source, axes),
+        shape=tuple(source.shape[axis] for axis in axes),
+        chunks=tuple(source.chunks[axis] for axis in axes),
+    )
+
+
+def _read_transposed(source: Source, axes: tuple[int, ...], region: Box) -> Array:
+    stored_region = tuple(region[place] for place in np.argsort(axes))
+    return dense(source.read(stored_region)).transpose(axes)
+
+
+def selected(source: Source, picks: tuple[Pick, ...]) -> Source:
+    """Some positions along each axis."""
+    shape, chunks = [], []
+    for pick, cuts, length in zip(picks, source.chunks, source.shape, strict=True):
+        if not isinstance(pick, int):
+            shape.append(len(pick))
+            chunks.append(_chunks_of_pick(pick, cuts, length))
+    read = partial(_read_selected, source, picks)
+    return source.derived(read, shape=tuple(shape), chunks=tuple(chunks), costly=False)
+
+
+def _chunks_of_pick(pick: range | Array, cuts: Cuts, length: int) -> Cuts:
+    """The lengths of the runs of picked positions that lie in one chunk."""
+    if cuts == 1 or (isinstance(pick, range) and pick == range(length)):
+        return cuts
+    chunk_ends = np.cumsum(lengths_of(cuts, length))
+    chunk_numbers = np.searchsorted(chunk_ends, np.asarray(pick), side="right")
+    run_starts = np.flatnonzero(np.diff(chunk_numbers)) + 1
+    return tuple(np.diff([0, *run_starts, len(pick)]).tolist())
+
+
+def _read_selected(source: Source, picks: tuple[Pick, ...], region: Box) -> Block:
+    """Read the box around the picked positions, and take them from it."""
+    spans = iter(region)
+    wanted = [range(x, x + 1) if isinstance(x, int) else x[next(spans)] for x in picks]
+    ends = [(x[0], x[-1]) if isinstance(x, range) else (x.min(), x.max()) for x in wanted]
+    box = tuple(slice(int(min(pair)), int(max(pair)) + 1) for pair in ends)
+    values = source.read(box)
+    for axis, (pick, span) in enumerate(zip(wanted, box, strict=True)):
+        inside = slice(None, None, pick.step) if isinstance(pick, range) else pick - span.start
+        values = values[(slice(None),) * axis + (inside,)]
+    if len(region) == len(picks):
+        return values
+    return dense(values)[tuple(0 if isinstance(x, int) else slice(None) for x in picks)]
+
+
+def joined(parts: Sequence[Source], axis: int | None, dtype: np.dtype | None = None) -> Source:
+    """Sources one after another along `axis` or, if that is None, along a new first axis.
+
+    Give a `dtype` where numpy's common one would not hold every part exactly.
+    """
+    dtype = dtype or np.result_type(*{part.dtype for part in parts})
+    edges = [0, *accumulate(1 if axis is None else part.shape[axis] for part in parts)]
+    cuts: Cuts = 1
+    if axis is not None and any(part.chunks[axis] != 1 for part in parts):
+        each = (lengths_of(part.chunks[axis], part.shape[axis]) for part in parts)
+        cuts = tuple(length for lengths in each for length in lengths if length)
+    return Source(
+        _with_item(parts[0].shape, axis, edges[-1]),
+        dtype,
+        _with_item(parts[0].chunks, axis, cuts),
+        _Join(parts, axis, edges, dtype).read,
+        paths=tuple(path for part in parts for path in part.paths),
+        origins=tuple(origin for part in parts for origin in part.origins),
+        density=max(part.density for part in parts),
+        costly=parts[0].costly,
+    )
+
+
+def _with_item(items: tuple[Item, ...], axis: int | None, item: Item) -> tuple[Item, ...]:
+    if axis is None:
+        return (item, *items)
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
 @dataclass(frozen=True, eq=False)
-class Mapped:
-    """A source with `convert` applied to each piece."""
-
-    source: Source
-    convert: Callable[[Array], Array] | None
-    dtype: np.dtype[Any]
-    identity: str = field(default_factory=fresh_identity)
-
-    shape = property(lambda self: self.source.shape)
-    chunks = property(lambda self: self.source.chunks)
-    paths = property(lambda self: self.source.paths)
-    origins = property(lambda self: origins(self.source))
-    density = property(lambda self: 1.0 if self.convert else density(self.source))
-
-    def read(self, region: Box) -> Any:
-        values = self.source.read(region)
-        return values if self.convert is None else self.convert(dense(values))
-
-
-@dataclass(frozen=True, eq=False)
-class Selected:
-    """Per axis of a source: a range or array of positions, or one position, which drops it."""
-
-    source: Source
-    picks: tuple[Any, ...]
-    identity: str = field(default_factory=fresh_identity)
-
-    dtype = property(lambda self: self.source.dtype)
-    paths = property(lambda self: self.source.paths)
-    origins = property(lambda self: origins(self.source))
-    density = property(lambda self: density(self.source))
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(len(pick) for pick in self.picks if not isinstance(pick, int))
-
-    @cached_property
-    def chunks(self) -> tuple[Cuts, ...]:
-        result: list[Cuts] = []
-        for pick, cuts, length in zip(
-            self.picks, self.source.chunks, self.source.shape, strict=True
-        ):
-            if isinstance(pick, int):
-                continue
-            if cuts == 1 or (isinstance(pick, range) and pick == range(length)):
-                result.append(cuts)
-                continue
-            edges = np.cumsum(Grid((length,), (cuts,)).chunks[0])
-            chunk = np.searchsorted(edges, np.asarray(pick), side="right")
-            bounds = [0, *(np.flatnonzero(np.diff(chunk)) + 1), len(pick)]
-            result.append(tuple(np.diff(bounds).tolist()))
-        return tuple(result)
-
-    def read(self, region: Box) -> Any:
-        spans = iter(region)
-        picks = [[pick] if isinstance(pick, int) else pick[next(spans)] for pick in self.picks]
-        ends = [(p[0], p[-1]) if isinstance(p, range) else (min(p), max(p)) for p in picks]
-        box = tuple(slice(int(min(pair)), int(max(pair)) + 1) for pair in ends)
-        values = self.source.read(box)
-        for axis, (pick, span) in enumerate(zip(picks, box, strict=True)):
-            inside = (
-                slice(None, None, pick.step)
-                if isinstance(pick, range)
-                else np.asarray(pick) - span.start
-            )
-            values = values[(slice(None),) * axis + (inside,)]
-        if len(region) == len(picks):
-            return values
-        return dense(values)[tuple(0 if isinstance(p, int) else slice(None) for p in self.picks)]
-
-
-@dataclass(frozen=True, eq=False)
-class Joined:
-    """Sources one after another along `axis` or, if that is None, along a new first axis."""
-
-    parts: tuple[Source, ...]
+class _Join:
+    parts: Sequence[Source]
     axis: int | None
-    holding: np.dtype[Any] | None = None
-    """The dtype, where numpy's common one would not hold every part exactly."""
-    identity: str = field(default_factory=fresh_identity)
+    edges: list[int]
+    dtype: np.dtype
 
-    paths = property(lambda self: tuple(path for part in self.parts for path in part.paths))
-    origins = property(lambda self: origins(*self.parts))
-    density = property(lambda self: max(map(density, self.parts)))
-    costly = property(lambda self: getattr(self.parts[0], "costly", False))
-
-    @cached_property
-    def dtype(self) -> np.dtype[Any]:
-        return self.holding or np.result_type(*{part.dtype for part in self.parts})
-
-    @cached_property
-    def _edges(self) -> list[int]:
-        return [0, *accumulate(1 if self.axis is None else p.shape[self.axis] for p in self.parts)]
-
-    def _with(self, items: tuple[Any, ...], item: Any) -> tuple[Any, ...]:
-        if self.axis is None:
-            return (item, *items)
-        return (*items[: self.axis], item, *items[self.axis + 1 :])
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        return self._with(self.parts[0].shape, self._edges[-1])
-
-    @cached_property
-    def chunks(self) -> tuple[Cuts, ...]:
-        axis = self.axis
-        if axis is None or all(part.chunks[axis] == 1 for part in self.parts):
-            return self._with(self.parts[0].chunks, 1)
-        grids = (Grid((part.shape[axis],), (part.chunks[axis],)) for part in self.parts)
-        return self._with(self.parts[0].chunks, tuple(n for g in grids for n in g.chunks[0] if n))
-
-    def read(self, region: Box) -> Any:
-        blocks = [
-            dense(self.parts[piece].read(region[1:]))[None]
-            if self.axis is None
-            else self.parts[piece].read(self._with(region, span))
-            for piece, span in overlapping(self._edges, region[self.axis or 0])
-        ]
-        blocks = [block.astype(self.dtype, copy=False) for block in blocks]
+    def read(self, region: Box) -> Block:
+        blocks = []
+        for number, span in overlapping(self.edges, region[self.axis or 0]):
+            if self.axis is None:
+                block: Block = dense(self.parts[number].read(region[1:]))[None]
+            else:
+                block = self.parts[number].read(_with_item(region, self.axis, span))
+            blocks.append(block.astype(self.dtype, copy=False))
         return concatenated(blocks, self.axis or 0)
-
-
-@dataclass(frozen=True, eq=False)
-class Transposed:
-    """A source with its axes in another order."""
-
-    source: Source
-    axes: tuple[int, ...]
-    identity: str = field(default_factory=fresh_identity)
-
-    dtype = property(lambda self: self.source.dtype)
-    paths = property(lambda self: self.source.paths)
-    origins = property(lambda self: origins(self.source))
-    shape = property(lambda self: tuple(self.source.shape[axis] for axis in self.axes))
-    chunks = property(lambda self: tuple(self.source.chunks[axis] for axis in self.axes))
-
-    def read(self, region: Box) -> Any:
-        stored = tuple(region[place] for place in np.argsort(self.axes))
-        return self.source.read(stored).transpose(self.axes)
-
-
-@dataclass(frozen=True, eq=False)
-class Flattened:
-    """A tiled matrix as a 2-D source, block after block, for fits that ignore the order."""
-
-    matrix: Matrix
-    order: Any = None
-    """The columns, in the order wanted."""
-    identity: str = field(default_factory=fresh_identity)
-
-    dtype = property(lambda self: self.matrix.dtype)
-    paths = property(lambda self: self.matrix.paths)
-    shape = property(lambda self: (self.matrix.geometry.n, self.matrix.geometry.m))
-
-    @cached_property
-    def chunks(self) -> tuple[Any, ...]:
-        sizes = np.ones(1, int)
-        for lengths in self.matrix.rows.chunks:
-            sizes = np.outer(sizes, lengths).ravel()
-        return tuple(sizes.tolist()), self.shape[1]
-
-    def read(self, region: Box) -> Any:
-        pieces = overlapping([0, *accumulate(self.chunks[0])], region[0])
-        columns = region[1] if self.order is None else self.order[region[1]]
-        return concatenated([self.matrix.read(b, 0).values[rows, columns] for b, rows in pieces])

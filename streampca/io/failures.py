@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from streampca.errors import FileError, StreamPCAError
 
@@ -29,7 +28,7 @@ def cause_of(error: BaseException, location: object = None) -> str:
     return text.split("\n")[0].rstrip(".")
 
 
-def _credentials(options: Mapping[Any, Any]) -> Iterator[str]:
+def _credentials(options: Mapping[str, object]) -> Iterator[str]:
     for name, value in options.items():
         if isinstance(value, Mapping):
             yield from _credentials(value)

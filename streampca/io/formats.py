@@ -1,109 +1,153 @@
-"""The formats that are read from files: their suffixes, first bytes and readers."""
+"""The table of file formats. Nothing else knows a suffix, or which module reads or writes what.
+
+Readers and writers are named here and not imported, so that a program pays only for the formats
+that it meets, and so that the command line's help stays quick.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Literal
 
-from streampca.errors import FileError
-from streampca.io.contents import Contents
-from streampca.io.location import Location
-from streampca.io.readers.raster import header_of
-from streampca.options import OpenOptions
+from streampca.errors import OptionError
 
-_HDF5 = b"\x89HDF\r\n\x1a\n"
-_HEAD_BYTES = 2**12 + len(_HDF5)
-"""HDF5 may begin behind a block of the user's, of 512 bytes or a power of two above that."""
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from streampca.io.contents import Contents
+    from streampca.io.location import Location
+    from streampca.io.publish.output import Output
+    from streampca.options import OpenOptions
 
 
 @dataclass(frozen=True)
 class Format:
-    """Its module is named, not imported, so that a program pays only for the formats it meets."""
-
     title: str
-    module: str
-    function: str
     suffixes: tuple[str, ...]
+    """The usual one comes first."""
+    reader: str
+    """As "module:function" in `io.readers`: `(location, options) -> Contents`."""
+    writer: str | None = None
+    """As "module:function" in `io.writers`: `(dataset, location) -> Output`."""
     signatures: tuple[bytes, ...] = ()
     """How its files begin, if they all do so in one of a few ways."""
+    holds: Literal["variables", "one array", "a table"] = "variables"
     remote: bool = False
-    """Whether it is read from URLs."""
-    spread: bool = False
-    """Whether its module has `other_files`, because a file may draw on others."""
-
-    def _function(self, name: str) -> Callable[[Location, OpenOptions], Any]:
-        return getattr(import_module(f"streampca.io.readers.{self.module}"), name)
+    """Whether its reader, and any writer, take URLs."""
+    companions: str | None = None
+    """Where a file may draw on others: a function like `reader` that gives their locations."""
 
     def read(self, location: Location, options: OpenOptions) -> Contents:
-        return self._function(self.function)(location, options)
+        return resolve_name(f"streampca.io.readers.{self.reader}")(location, options)
 
     def other_files(self, location: Location, options: OpenOptions) -> list[Location]:
-        return self._function("other_files")(location, options) if self.spread else []
+        if self.companions is None:
+            return []
+        return resolve_name(f"streampca.io.readers.{self.companions}")(location, options)
 
-    def fits(self, head: bytes) -> bool:
-        return head.startswith(self.signatures) or (_HDF5 in self.signatures and _HDF5 in head)
+    def output(self, dataset: xr.Dataset, location: Location) -> Output:
+        return resolve_name(f"streampca.io.writers.{self.writer}")(dataset, location)
 
 
-_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_TEXT = (".csv", ".tsv", ".txt", ".tab", ".gz", ".bz2", ".xz", ".zip", ".zst")
-_ENVI = (".hdr", ".img", ".dat", ".raw", ".bin", ".bsq", ".bil", ".bip")
-ENVI = Format("ENVI", "raster", "read_raster", _ENVI, spread=True)
-FORMATS = [
-    Format(".npy", "npy", "read_npy", (".npy",), (b"\x93NUMPY",)),
-    Format(".npz", "npy", "read_npz", (".npz",), (b"PK",)),
-    Format(
-        "HDF5", "hdf5", "read_hdf5", (".h5", ".hdf5", ".he5", ".hdf", ".nxs"), (_HDF5,), spread=True
-    ),
-    Format("netCDF", "netcdf", "read_netcdf", (".nc", ".nc4", ".cdf", ".netcdf"), (b"CDF", _HDF5)),
-    Format("Parquet", "parquet", "read_parquet", (".parquet", ".parq", ".pq"), (b"PAR1",), True),
-    Format("text", "csv", "read_text", _TEXT, remote=True),
-    Format("TIFF", "raster", "read_raster", (".tif", ".tiff"), _TIFF, spread=True),
-    ENVI,
-]
-BY_SUFFIX = {suffix: each for each in FORMATS for suffix in each.suffixes}
-_STRANGERS = {
-    b"\x0e\x03\x13\x01": "HDF4, which is not read. Convert it to netCDF or HDF5",
-    b"GRIB": "GRIB, which is not read. Convert it to netCDF",
-    b"version https://git-lfs": "a pointer of Git LFS. Fetch the file with git lfs pull",
-    b"<": "a web page or XML, such as a failed download leaves. Download it again",
-    b"\x1f\x8b": "compressed by gzip. Unpack it",
+HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip", ".zst": "zstd"}
+"""The suffixes of compressed text, with fsspec's names for their methods."""
+
+FORMATS = {
+    each.title: each
+    for each in (
+        Format("zarr", (".zarr",), "zarr_stores:read_store", "zarr:zarr_output", remote=True),
+        Format(
+            "netCDF",
+            (".nc", ".nc4", ".cdf", ".netcdf"),
+            "netcdf:read_netcdf",
+            "netcdf:netcdf_output",
+            signatures=(b"CDF", HDF5_SIGNATURE),
+        ),
+        Format(
+            ".npy",
+            (".npy",),
+            "npy:read_npy",
+            "npy:npy_output",
+            signatures=(b"\x93NUMPY",),
+            holds="one array",
+        ),
+        Format(".npz", (".npz",), "npy:read_npz", signatures=(b"PK",)),
+        Format(
+            "HDF5",
+            (".h5", ".hdf5", ".he5", ".hdf", ".nxs"),
+            "hdf5:read_hdf5",
+            signatures=(HDF5_SIGNATURE,),
+            companions="hdf5:other_files",
+        ),
+        Format(
+            "Parquet",
+            (".parquet", ".parq", ".pq"),
+            "parquet:read_parquet",
+            "parquet:parquet_output",
+            signatures=(b"PAR1",),
+            holds="a table",
+            remote=True,
+        ),
+        Format(
+            "CSV",
+            (".csv", ".tsv", ".txt", ".tab", *COMPRESSED),
+            "csv:read_text",
+            holds="a table",
+            remote=True,
+        ),
+        Format(
+            "TIFF",
+            (".tif", ".tiff"),
+            "raster:read_raster",
+            signatures=(b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+            holds="one array",
+            companions="raster:other_files",
+        ),
+        Format(
+            "ENVI",
+            (".hdr", ".img", ".dat", ".raw", ".bin", ".bsq", ".bil", ".bip"),
+            "raster:read_raster",
+            holds="one array",
+            companions="raster:other_files",
+        ),
+    )
 }
+ZARR = FORMATS["zarr"]
+"""The one format that is a folder, and that models and compressed stores have."""
+FILES_BY_SUFFIX = {s: each for each in FORMATS.values() if each is not ZARR for s in each.suffixes}
 
 
-def format_of(location: Location) -> Format:
-    found = BY_SUFFIX.get(location.suffix)
-    if found in (None, ENVI):
-        found = ENVI if location.fs is None and header_of(location) else None
-    if found is None and location.suffix in ENVI.suffixes and location.fs is None:
-        raise FileError(
-            f"The format of {location} is not known: an ENVI image has a .hdr file beside it. Put "
-            "that there, or load the values with numpy."
-        )
-    if location.fs is not None and location.suffix in BY_SUFFIX and not (found and found.remote):
-        raise FileError(
-            f"{location}: only zarr, Parquet and CSV are read from a URL. Download it first."
-        )
-    if found is None:
-        raise FileError(
-            f"The format of {location} is not known. These are: zarr, {', '.join(BY_SUFFIX)}."
+def in_words(names: list[str], last: str = "or") -> str:
+    return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else names[0]
+
+
+def writable_suffixes(remote: bool = False) -> str:
+    """In words, for messages and help."""
+    formats = (x for x in FORMATS.values() if x.writer and (x.remote or not remote))
+    return in_words([each.suffixes[0] for each in formats])
+
+
+def names_a_file(text: object) -> bool:
+    """Whether an option's value is the path of an array, and not the name of a column."""
+    return isinstance(text, str) and text.endswith(tuple(x.suffixes[0] for x in FORMATS.values()))
+
+
+def format_to_write(target: Location) -> Format:
+    found = ZARR if target.suffix in ("", *ZARR.suffixes) else FILES_BY_SUFFIX.get(target.suffix)
+    if found is None or found.writer is None:
+        raise OptionError(f"Cannot write {target}: end the name in {writable_suffixes()}.")
+    if target.fs is not None and not found.remote:
+        raise OptionError(
+            f"{target.suffix} files are written locally. For a URL use "
+            f"{writable_suffixes(remote=True)}."
         )
     return found
 
 
-def refuse_other_format(location: Location, expected: Format) -> None:
-    """After a file failed to open: say so if it is not what its suffix says."""
-    with location.open() as file:
-        head = file.read(_HEAD_BYTES)
-    if not head:
-        raise FileError(f"{location} is empty. Write or copy it again.")
-    if not expected.signatures or expected.fits(head):
-        return
-    found = next((text for start, text in _STRANGERS.items() if head.startswith(start)), None)
-    if other := next((each for each in FORMATS if each.fits(head)), None):
-        found = f"{other.title}. Give it the suffix {other.suffixes[0]}"
-    raise FileError(
-        f"Cannot read {location} as {expected.title}: "
-        + (f"it is {found}." if found else "its format is not known. Check what wrote it.")
-    )
+def check_store(target: Location) -> None:
+    """Refuse a name for a zarr store that promises a file of the kind that results have."""
+    named = FILES_BY_SUFFIX.get(target.suffix)
+    if named and target.suffix == named.suffixes[0] and (named.writer or named.holds == "a table"):
+        raise OptionError(f"Models and compressed stores are zarr folders. End {target} in .zarr.")

@@ -6,16 +6,15 @@ import os
 import re
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from streampca.engine.source import InMemory
-from streampca.engine.views import Joined, Selected
+from streampca.engine.views import joined, selected
 from streampca.errors import DataError
 from streampca.io.cf.packed_values import too_long
 from streampca.io.contents import EXACT_TYPE, Contents, Field, same_values
+from streampca.io.formats import COMPRESSED
 from streampca.io.repeats import refuse_other_levels, refuse_other_meanings, refuse_repeats
 from streampca.kernels.buffers import Array
 from streampca.layout.alignment import positions
@@ -32,19 +31,15 @@ def _guess_dim(first: Contents, second: Contents) -> str:
     leading = next(iter(sizes))
     if leading in ("sample", "dim_0"):
         return leading
-    differing = [
-        d
-        for d in sizes
-        if sizes[d] != others.get(d) or not same_values(first.coords.get(d), second.coords.get(d))
-    ]
-    differing = differing or [
-        n
-        for n, c in first.coords.items()
-        if not c.dims and not same_values(c, second.coords.get(n))
-    ]
-    timelike = [
-        d for d in differing or set(sizes) - set(first.coords) if d.lower() in ("time", "t", "date")
-    ]
+
+    def same_labels(name: str) -> bool:
+        return same_values(first.coords.get(name), second.coords.get(name))
+
+    differing = [dim for dim in sizes if sizes[dim] != others.get(dim) or not same_labels(dim)]
+    scalars = [name for name, label in first.coords.items() if not label.dims]
+    differing = differing or [name for name in scalars if not same_labels(name)]
+    candidates = differing or set(sizes) - set(first.coords)
+    timelike = [dim for dim in candidates if dim.lower() in ("time", "t", "date")]
     # Grids that differ along a later axis are more likely a mistake than pieces of one.
     if timelike or (len(differing) == 1 and (differing[0] == leading or differing[0] not in sizes)):
         return (timelike or differing)[0]
@@ -63,7 +58,7 @@ def _in_column_order(first: Contents, other: Contents) -> Contents:
     """`other`, with named columns in the order of `first`."""
     if "feature" not in first.coords or "feature" not in other.coords:
         return other
-    ours, theirs = (each.coords["feature"].values for each in (first, other))
+    ours, theirs = (each.coords["feature"].load() for each in (first, other))
     try:
         order = positions(ours, theirs, "'feature'")
     except DataError:
@@ -76,7 +71,7 @@ def _in_column_order(first: Contents, other: Contents) -> Contents:
     def moved(field: Field) -> Field:
         axes = zip(field.dims, field.values.shape, strict=True)
         picks = tuple(order if dim == "feature" else range(n) for dim, n in axes)
-        return replace(field, values=Selected(field.values, picks))
+        return replace(field, values=selected(field.source, picks))
 
     variables = {name: moved(field) for name, field in other.variables.items()}
     coords = {**other.coords, "feature": first.coords["feature"]}
@@ -120,7 +115,7 @@ def _matched(first: Contents, other: Contents, dim: str) -> Contents:
     return other
 
 
-def _holding(fields: list[Field]) -> np.dtype[Any]:
+def _holding(fields: list[Field]) -> np.dtype:
     """A dtype in which every label stays what it is."""
     dtypes = {field.values.dtype for field in fields}
     kinds = {dtype.kind for dtype in dtypes}
@@ -134,27 +129,28 @@ def _holding(fields: list[Field]) -> np.dtype[Any]:
     return np.result_type(*dtypes)
 
 
-def _join(fields: list[Field], dim: str, holding: np.dtype[Any] | None = None) -> Field:
+def _join(fields: list[Field], dim: str, holding: np.dtype | None = None) -> Field:
     first = fields[0]
     axis = first.dims.index(dim) if dim in first.dims else None
     dims = first.dims if axis is not None else (dim, *first.dims)
     exact = next(({EXACT_TYPE: f.attrs[EXACT_TYPE]} for f in fields if EXACT_TYPE in f.attrs), {})
     if all(field.loaded for field in fields):
-        arrays = [np.asarray(field.values, holding) for field in fields]
+        arrays = [np.asarray(field.load(), holding) for field in fields]
         values = np.stack(arrays) if axis is None else np.concatenate(arrays, axis)
-        return Field(dims, values, first.attrs | exact)
-    sources: Any = tuple(InMemory(f.values) if f.loaded else f.values for f in fields)
-    return Field(dims, Joined(sources, axis, holding), first.attrs | exact)
+        return Field(dims, values, {**first.attrs, **exact})
+    return Field(
+        dims, joined([field.source for field in fields], axis, holding), {**first.attrs, **exact}
+    )
 
 
 def _calendar(field: Field) -> str:
     """Of cftime's dates, and empty for anything else."""
-    return (
-        getattr(field.values.flat[0], "calendar", "") if field.loaded and field.values.size else ""
-    )
+    if not isinstance(field.values, np.ndarray) or not field.values.size:
+        return ""
+    return getattr(field.values.flat[0], "calendar", "")
 
 
-def _clock(field: Field) -> Any:
+def _clock(field: Field) -> tuple[str, str, object]:
     """What must agree for labels to be joined: their kind, and the units of undecoded times."""
     kind = field.values.dtype.kind.replace("U", "O")
     # Ids may be numbers in one part of a table, and text or Python's numbers in another.
@@ -165,10 +161,8 @@ def _clock(field: Field) -> Any:
 def _in_one_calendar(fields: list[Field]) -> list[Field]:
     """Dates after 2262 or before 1678 come as cftime's. Then numpy's must become those too."""
     calendars = set(map(_calendar, fields)) - {""}
-    if len(calendars) != 1 or (calendar := min(calendars)) not in (
-        "standard",
-        "proleptic_gregorian",
-    ):
+    calendar = calendars.pop() if len(calendars) == 1 else None
+    if calendar not in ("standard", "proleptic_gregorian"):
         return fields
 
     def converted(dates: Array) -> Array:
@@ -179,7 +173,7 @@ def _in_one_calendar(fields: list[Field]) -> list[Field]:
         )
 
     return [
-        replace(f, values=converted(f.values)) if f.loaded and f.values.dtype.kind == "M" else f
+        replace(f, values=converted(f.load())) if f.loaded and f.values.dtype.kind == "M" else f
         for f in fields
     ]
 
@@ -210,7 +204,7 @@ def _telling_parts(parts: list[Contents]) -> Array:
 
 
 def _check_units(parts: list[Contents]) -> None:
-    declared: dict[str, tuple[Any, str]] = {}
+    declared: dict[str, tuple[object, str]] = {}
     for part in parts:
         for name, field in part.variables.items():
             if units := field.attrs.get("units"):
@@ -220,27 +214,42 @@ def _check_units(parts: list[Contents]) -> None:
                     raise DataError(f"{part.name} differs from {source}: {cause}. Convert one.")
 
 
-def join(parts: list[Contents], dim: str | None) -> Contents:
-    first = parts[0]
-    if len(parts) == 1 and (dim is None or dim in first.sizes):
-        return first
-    _check_units(parts)
-    dim = dim or _guess_dim(first, parts[1])
-    grid = {n: replace(f, values=f.load()) for n, f in first.coords.items() if dim not in f.dims}
-    new, coords = dim not in first.sizes, {}
-    static = {n: f for n, f in first.variables.items() if not new and dim not in f.dims}
-    static = {name: replace(field, values=field.load()) for name, field in static.items()}
-    # These are read once for all the comparisons.
-    known = replace(first, variables=first.variables | static, coords=first.coords | grid)
-    parts = [first, *(_matched(known, other, dim) for other in parts[1:])]
+def _read_once(first: Contents, dim: str) -> Contents:
+    """With what does not run along `dim` in memory, since every other file is compared with it."""
+
+    def loaded(fields: dict[str, Field]) -> dict[str, Field]:
+        return {n: f if dim in f.dims else replace(f, values=f.load()) for n, f in fields.items()}
+
+    variables = loaded(first.variables) if dim in first.sizes else first.variables
+    return replace(first, variables=variables, coords=loaded(first.coords))
+
+
+def _joined_coords(parts: list[Contents], dim: str) -> dict[str, Field]:
+    first, coords = parts[0], {}
+    new = dim not in first.sizes
     for name, field in first.coords.items():
         fixed = dim not in field.dims and name != dim
         if fixed and (field.dims or all(same_values(field, p.coords.get(name)) for p in parts)):
             coords[name] = field
         elif dim in field.dims or (new and not field.dims):
             coords[name] = _joined_labels(parts, name, dim)
+    return coords
+
+
+def join(parts: list[Contents], dim: str | None) -> Contents:
+    """Along `dim`, which may be new. By default, along the one in which the files differ."""
+    first = parts[0]
+    if len(parts) == 1 and (dim is None or dim in first.sizes):
+        return first
+    _check_units(parts)
+    dim = dim or _guess_dim(first, parts[1])
+    new, known = dim not in first.sizes, _read_once(first, dim)
+    parts = [first, *(_matched(known, other, dim) for other in parts[1:])]
+
+    coords = _joined_coords(parts, dim)
     if dim == "band" and all(part.sizes.get(dim) == 1 for part in parts) and dim in coords:
-        if (coords[dim].values == coords[dim].values[0]).all():  # Each file calls its band 1.
+        bands = coords[dim].load()
+        if (bands == bands[0]).all():  # Each file calls its band 1.
             coords[dim] = Field((dim,), _telling_parts(parts))
     elif not new or dim in first.coords:
         refuse_repeats(parts, [dim])
@@ -248,15 +257,14 @@ def join(parts: list[Contents], dim: str | None) -> Contents:
         refuse_other_levels(first, other)
     if new and dim not in coords:
         coords[dim] = Field((dim,), np.array([stem(part.name) for part in parts], object))
-    variables = {
-        name: _join([part.variables[name] for part in parts], dim)
-        if new or dim in field.dims
-        else field
-        for name, field in first.variables.items()
-    }
+
+    variables = dict(first.variables)
+    for name, field in first.variables.items():
+        if new or dim in field.dims:
+            variables[name] = _join([part.variables[name] for part in parts], dim)
     return Contents(first.name, variables, coords, first.attrs)
 
 
 def stem(path: str) -> str:
     name, suffix = os.path.splitext(os.path.basename(path))
-    return stem(name) if suffix.lower() in (".gz", ".bz2", ".xz", ".zip", ".zst") else name
+    return stem(name) if suffix.lower() in COMPRESSED else name

@@ -9,16 +9,18 @@ import shutil
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, TypeAlias
 from urllib.parse import parse_qsl
 
 import fsspec
+import zarr.abc.store
 import zarr.storage
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 
 from streampca.errors import FileError, without_secrets
 from streampca.io import web
 from streampca.io.failures import reading, writing
+from streampca.signatures import StorageOptions
 
 Version = tuple[int, str]
 """A file's size, and its time or whatever else its storage changes along with it."""
@@ -31,9 +33,9 @@ def is_url(text: str) -> bool:
     return bool(found and ("://" in text or found[1] in fsspec.available_protocols()))
 
 
-def _version(info: dict[str, Any]) -> Version:
+def _version(info: dict[str, int | str | None]) -> Version:
     names = ("ETag", "etag", "mtime", "Last-Modified", "last_modified", "created")
-    return info["size"] or 0, str(next(filter(None, map(info.get, names)), None))
+    return int(info["size"] or 0), str(next(filter(None, map(info.get, names)), None))
 
 
 def flush(path: str) -> None:
@@ -53,7 +55,8 @@ class Location:
     """Local paths never go through fsspec or zarr as text, where `#`, `?` and `*` are syntax."""
 
     path: str
-    fs: Any = field(default=None, repr=False, compare=False)
+    fs: fsspec.AbstractFileSystem = field(default=None, repr=False, compare=False)
+    """None for a local path."""
     protocol: str = ""
     chain: str = field(default="", repr=False)
     """The whole URL, if it leads through a cache or an archive, as "simplecache::s3://…" does."""
@@ -61,7 +64,7 @@ class Location:
     """Of a web address. It may be a signature, so `path` is without it."""
 
     @classmethod
-    def of(cls, path: Any, storage_options: dict[str, Any] | None = None) -> Location:
+    def of(cls, path: object, storage_options: StorageOptions = None) -> Location:
         if isinstance(path, Location):
             return path
         if not isinstance(path, str | os.PathLike) or not (text := os.fspath(path)):
@@ -102,7 +105,7 @@ class Location:
         return replace(self, path=os.path.dirname(self.path))
 
     @property
-    def _fresh(self) -> Any:
+    def _fresh(self) -> fsspec.AbstractFileSystem:
         self.fs.invalidate_cache()
         return self.fs
 
@@ -169,7 +172,7 @@ class Location:
             names += [f"{top}/{name}"[len(self.path) + 1 :] for name in files]
         return names
 
-    def open(self) -> Any:
+    def open(self) -> IO[bytes]:
         if self.on_web:
             return web.open_seekable(self.fs, self.path)
         return open(self.path, "rb") if self.fs is None else self._fresh.open(self.path, "rb")
@@ -184,7 +187,7 @@ class Location:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def write(self, *pieces: Any) -> None:
+    def write(self, *pieces: bytes | memoryview) -> None:
         """Write the file, through to the disk.
 
         A task that runs twice writes the same bytes, so the file is not emptied first.
@@ -228,7 +231,7 @@ class Location:
             elif os.path.lexists(self.path):
                 os.unlink(self.path)
 
-    def store(self, read_only: bool = False) -> Any:
+    def store(self, read_only: bool = False) -> zarr.abc.store.Store:
         if self.fs is None:
             return zarr.storage.LocalStore(Path(self.path), read_only=read_only)
         if self.chain:
@@ -239,6 +242,9 @@ class Location:
             storage_options={**self.fs.storage_options, "use_listings_cache": False},
             read_only=read_only,
         )
+
+
+PathLike: TypeAlias = str | os.PathLike[str] | Location
 
 
 def overlap(a: str, b: str) -> bool:

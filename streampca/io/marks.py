@@ -10,13 +10,15 @@ from streampca.errors import FileError
 from streampca.io.failures import reading
 from streampca.io.location import Location
 
+Json = dict[str, Any]
+"""An object of JSON. `docs/format.md` says which keys each has."""
 MARK = "streampca"
 """The root attribute, written last, that says what a store of ours is."""
 FORMAT = 2
 """The version that is written. All earlier ones are read."""
 
 
-def _checksum(value: Any) -> int:
+def _checksum(value: object) -> int:
     return zlib.crc32(json.dumps(value, sort_keys=True).encode())
 
 
@@ -26,7 +28,7 @@ def _damaged(location: Location, remedy: str = "") -> FileError:
     )
 
 
-def metadata_of(location: Location) -> dict[str, Any]:
+def metadata_of(location: Location) -> Json:
     with reading(location):
         content = (location / "zarr.json").read()
     try:
@@ -35,24 +37,24 @@ def metadata_of(location: Location) -> dict[str, Any]:
         raise _damaged(location) from None
 
 
-def contents_checksum(metadata: dict[str, Any]) -> int:
+def contents_checksum(metadata: Json) -> int:
     return _checksum(metadata.get("consolidated_metadata"))
 
 
-def attributes_checksum(attrs: dict[str, Any]) -> int:
+def attributes_checksum(attrs: Json) -> int:
     """Of a `data` store's mark and the attributes that it lists. Users may add others."""
     mark = {key: value for key, value in attrs[MARK].items() if key != "attributes_checksum"}
     return _checksum([mark, [attrs.get(name) for name in mark.get("attributes", [])]])
 
 
-def metadata_checksum(location: Location, attrs: dict[str, Any]) -> int:
+def metadata_checksum(location: Location, attrs: Json) -> int:
     """Of a group's attributes and of the metadata of the nodes that its mark calls guarded."""
     mark = {key: value for key, value in attrs[MARK].items() if key != "checksum"}
     nodes = [metadata_of(location / name) for name in mark.get("guarded", [])]
     return _checksum([{**attrs, MARK: mark}, *nodes])
 
 
-def _attributes(metadata: dict[str, Any]) -> dict[str, Any]:
+def _attributes(metadata: Json) -> Json:
     """xarray copies our mark into stores of its own. Their list of contents gives them away."""
     attrs = metadata.get("attributes", {})
     mark = attrs.get(MARK)
@@ -61,13 +63,13 @@ def _attributes(metadata: dict[str, Any]) -> dict[str, Any]:
     return attrs
 
 
-def mark_of(location: Location) -> dict[str, Any] | None:
+def mark_of(location: Location) -> Json | None:
     """What streampca recorded in a store that it wrote, or None for any other folder."""
     mark = _attributes(metadata_of(location)).get(MARK)
     return mark if isinstance(mark, dict) and "kind" in mark else None
 
 
-def checked_mark(location: Location) -> dict[str, Any] | None:
+def checked_mark(location: Location) -> Json | None:
     """The mark, once all the metadata that will be read is known to be as it was written."""
     attrs = _attributes(metadata := metadata_of(location))
     # A mark whose own name was damaged is still known by its keys.
@@ -94,7 +96,7 @@ def checked_mark(location: Location) -> dict[str, Any] | None:
     return mark
 
 
-def _check_data(location: Location, metadata: dict[str, Any]) -> None:
+def _check_data(location: Location, metadata: Json) -> None:
     """Each array's own metadata is what is read. It must equal the copy under the checksum."""
     attrs, remedy = metadata["attributes"], f" or, to keep an edit, remove its attribute {MARK!r}"
     mark = attrs[MARK]

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import Literal
 
 import netCDF4
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
+from streampca.engine.private_names import netcdf_lock
 from streampca.errors import FileError
 
 
@@ -17,5 +17,5 @@ def netcdf_file(path: str, mode: Literal["r", "w", "a"] = "r") -> Iterator[netCD
     """Under xarray's lock."""
     if any("\ud800" <= character <= "\udfff" for character in path):
         raise FileError(f"netCDF needs a path in UTF-8, and {path!a} is not. Rename it.")
-    with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path, mode) as file:
+    with netcdf_lock, netCDF4.Dataset(path, mode) as file:
         yield file

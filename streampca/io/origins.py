@@ -7,29 +7,23 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
 import zarr
 
 from streampca.engine.grid import Box
-from streampca.engine.source import (
-    Origin,
-    Reader,
-    Source,
-    arrays_in,
-    density,
-    fresh_identity,
-    origins,
-)
+from streampca.engine.private_names import constants_in, wrapped_arrays
+from streampca.engine.source import Origin, Sliceable, Source
 from streampca.errors import ChangedError, StreamPCAError, without_secrets
 from streampca.io.cf.labels import jsonable
 from streampca.io.cf.packed_values import PACKING
 from streampca.io.contents import Field
 from streampca.io.failures import reading
 from streampca.io.location import Location, Version
+from streampca.kernels.buffers import Block
 
 _TICK = 0.01
 """Seconds. Linux's clock for file times may stand still this long."""
@@ -72,7 +66,7 @@ class FileOrigin:
             raise changed(self.path) if now else gone(self.path)
 
 
-def store_of(array: zarr.Array[Any]) -> str:
+def store_of(array: zarr.Array) -> str:
     """The path or URL of the store behind a zarr array."""
     if hasattr(store := array.store, "fs"):
         return store.fs.unstrip_protocol(store.path).removeprefix("file://")  # type: ignore[attr-defined]
@@ -83,22 +77,22 @@ def store_of(array: zarr.Array[Any]) -> str:
 class ArrayOrigin:
     """A zarr array that the user opened. It may grow, but must still hold what it held."""
 
-    array: zarr.Array[Any]
+    array: zarr.Array
 
     @property
     def path(self) -> str:
         return without_secrets(store_of(self.array))
 
-    def _stored(self) -> Any:
+    def _stored(self) -> zarr.Array:
         """The array as it is now, by its own metadata or, failing that, the consolidated."""
         array, version = self.array, self.array.metadata.zarr_format
         with suppress(FileNotFoundError):
             return zarr.open_array(array.store_path, zarr_format=version, mode="r")
         with suppress(FileNotFoundError, KeyError, ValueError):
             root = zarr.storage.StorePath(array.store)
-            return zarr.open_group(root, mode="r", zarr_format=version, use_consolidated=True)[
-                array.path
-            ]
+            group = zarr.open_group(root, mode="r", zarr_format=version, use_consolidated=True)
+            if isinstance(found := group[array.path], zarr.Array):
+                return found
         raise gone(self.path)
 
     def verify(self) -> None:
@@ -108,7 +102,7 @@ class ArrayOrigin:
             raise changed(self.path)
 
 
-def _meaning(array: zarr.Array[Any]) -> str:
+def _meaning(array: zarr.Array) -> str:
     """All of an array's metadata that says where its values are, and what they stand for."""
     metadata = {**array.metadata.to_dict(), "shape": None}
     metadata["attributes"] = {name: array.attrs.get(name) for name in PACKING}
@@ -131,69 +125,48 @@ def unchanged(watched: Iterable[Origin]) -> Iterator[None]:
     verify(watched)
 
 
-@dataclass(frozen=True, eq=False)
-class Watched:
-    """A source that makes sure, after each read, that it read what was opened."""
-
-    source: Source
-    origins: tuple[Origin, ...]
-    identity: str = field(default_factory=fresh_identity)
-
-    shape = property(lambda self: self.source.shape)
-    dtype = property(lambda self: self.source.dtype)
-    chunks = property(lambda self: self.source.chunks)
-    density = property(lambda self: density(self.source))
-    costly = property(lambda self: getattr(self.source, "costly", False))
-
-    @property
-    def paths(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.source.paths, *(each.path for each in self.origins)]))
-
-    def read(self, region: Box) -> Any:
-        with unchanged(self.origins):
-            return self.source.read(region)
+def _read_watched(source: Source, origins: tuple[Origin, ...], region: Box) -> Block:
+    with unchanged(origins):
+        return source.read(region)
 
 
-def watching(field: Field, *watched: Origin) -> Field:
-    return field if field.loaded else replace(field, values=Watched(field.values, watched))
+def watched(source: Source, *origins: Origin) -> Source:
+    """The source, which now makes sure after each read that it read what was opened."""
+    paths = tuple(dict.fromkeys([*source.paths, *(each.path for each in origins)]))
+    return source.derived(partial(_read_watched, source, origins), paths=paths, origins=origins)
 
 
-def _unwrapped(thing: Any, depth: int = 8) -> Iterator[Any]:
-    """An array of another library, and the arrays that it wraps."""
-    yield thing
-    if depth and not isinstance(thing, np.ndarray | zarr.Array):
-        for inner in ("array", "_array", "_data"):
-            if hasattr(type(thing), inner) or inner in getattr(thing, "__dict__", ()):
-                yield from _unwrapped(getattr(thing, inner, None), depth - 1)
+def watched_field(field: Field, *origins: Origin) -> Field:
+    return field if field.loaded else replace(field, values=watched(field.source, *origins))
 
 
-def origins_behind(array: Any) -> tuple[Origin, ...]:
-    """What must stay as it is while one of our readers, or another library's array, is read."""
-    if isinstance(array, Reader):
-        return origins(array.source)
-    return tuple(ArrayOrigin(each) for each in _unwrapped(array) if isinstance(each, zarr.Array))
+def origins_behind(array: object) -> tuple[Origin, ...]:
+    """What must stay as it is while one of our sources, or another library's array, is read."""
+    if isinstance(array, Sliceable):
+        return array.source.origins
+    return tuple(ArrayOrigin(x) for x in wrapped_arrays(array) if isinstance(x, zarr.Array))
 
 
-def origins_of(*lazy: Any) -> list[Origin]:
-    """Of dask arrays and xarray objects."""
-    graphs = (graph for each in lazy if (graph := each.__dask_graph__()) is not None)
-    arrays = {id(array): array for graph in graphs for array in arrays_in(graph)}
+def origins_of(*collections: object) -> list[Origin]:
+    """Of dask arrays and xarray objects. What is not lazy has none."""
+    arrays = {id(array): array for each in collections for array in constants_in(each)}
     return [origin for array in arrays.values() for origin in origins_behind(array)]
+
+
+def _files_behind(array: object) -> Iterator[str]:
+    if isinstance(array, Sliceable):
+        yield from array.source.paths
+        return
+    for each in wrapped_arrays(array):
+        if isinstance(each, zarr.Array):
+            yield store_of(each)
+        elif isinstance(name := getattr(each, "filename", None), str | os.PathLike):
+            yield os.fspath(name)
 
 
 def inputs_of(dataset: xr.Dataset) -> list[str]:
     """The files that lazy data comes from, as far as can be told."""
     encodings = [dataset.encoding, *(x.encoding for x in dataset.variables.values())]
-    paths = [encoding.get("source") for encoding in encodings]
-    graph = dataset.__dask_graph__()
-    for array in () if graph is None else arrays_in(graph):
-        if isinstance(array, Reader):
-            paths += array.source.paths
-            continue
-        for each in _unwrapped(array):
-            if isinstance(each, zarr.Array):
-                paths.append(store_of(each))
-            elif isinstance(name := getattr(each, "filename", None), str | os.PathLike):
-                paths.append(os.fspath(name))
-    named = [str(path) for path in paths if path]
-    return list(dict.fromkeys(without_secrets(x) if "://" in x else x for x in named))
+    paths = [str(encoding["source"]) for encoding in encodings if encoding.get("source")]
+    paths += [path for array in constants_in(dataset) for path in _files_behind(array) if path]
+    return list(dict.fromkeys(without_secrets(x) if "://" in x else x for x in paths))

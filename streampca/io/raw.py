@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 import mmap
 import os
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.engine.grid import Box, Cuts
-from streampca.engine.source import fresh_identity
+from streampca.engine.grid import Box, extent
+from streampca.engine.source import Source
 from streampca.errors import FileError
 from streampca.io.failures import reading
-from streampca.kernels.buffers import Array
+from streampca.kernels.buffers import Array, Order
+
+_SHORT_RUN = 512
+"""Bytes. A system call for each run that is shorter would cost more than mapping its pages."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,17 +26,11 @@ class RawArray:
     path: str
     offset: int
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     fortran: bool = False
-    identity: str = field(default_factory=fresh_identity)
 
-    @property
-    def chunks(self) -> tuple[Cuts, ...]:
-        return (1,) * len(self.shape)
-
-    @property
-    def paths(self) -> tuple[str, ...]:
-        return (self.path,)
+    def as_source(self) -> Source:
+        return Source(self.shape, self.dtype, (1,) * len(self.shape), self.read, (self.path,))
 
     @property
     def end(self) -> int:
@@ -50,12 +46,8 @@ class RawArray:
     def _runs(self, region: Box) -> tuple[Array, int]:
         """The file offsets of the region's unbroken runs of bytes, and their length."""
         shape, region = (self.shape[::-1], region[::-1]) if self.fortran else (self.shape, region)
-        cut = [
-            a
-            for a, (n, span) in enumerate(zip(shape, region, strict=True))
-            if span.stop - span.start < n
-        ]
-        last = cut[-1] if cut else 0
+        cut_axes = [axis for axis, length in enumerate(extent(region)) if length < shape[axis]]
+        last = cut_axes[-1] if cut_axes else 0
         strides = [math.prod(shape[a + 1 :]) * self.dtype.itemsize for a in range(len(shape))]
         starts = np.array([self.offset + region[last].start * strides[last]])
         for span, stride in zip(region[:last], strides, strict=False):
@@ -65,18 +57,17 @@ class RawArray:
     def read(self, region: Box) -> Array:
         with reading(self.path), open(self.check().path, "rb") as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            order: Any = "F" if self.fortran else "C"
+            order: Order = "F" if self.fortran else "C"
             view = np.ndarray(self.shape, self.dtype, mapped, self.offset, order=order)[region]
             if not view.size or not region or view.flags.forc:
                 return view
             starts, length = self._runs(region)
-            if length < 512:
+            if length < _SHORT_RUN:
                 return view.copy(order)
             # Touching a mapped page maps its neighbours too, which would swell scattered reads.
             values = np.empty(view.shape, self.dtype, order)
-            for start, run in zip(
-                starts.tolist(), values.ravel("K").view(np.uint8).reshape(-1, length), strict=True
-            ):
+            runs = values.ravel("K").view(np.uint8).reshape(-1, length)
+            for start, run in zip(starts.tolist(), runs, strict=True):
                 os.preadv(file.fileno(), [run], start)
             return values
 

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from streampca.engine.grid import longest
-from streampca.engine.source import InMemory, is_dask, source_of
+from streampca.engine.grid import Box, longest
+from streampca.engine.source import Source, source_of
 from streampca.errors import DataError
-from streampca.io.contents import UNNAMED, Contents, Field, same_values
+from streampca.io.contents import Contents, Field, same_values
 from streampca.kernels.buffers import Array, dense
+from streampca.layout.data import UNNAMED
 from streampca.layout.geography import holds_dates, is_level
+from streampca.layout.space import Space
 
 _SKETCH = 1024
 """How many of a sample's values are compared."""
@@ -26,9 +28,15 @@ _ALIKE = 1e-4
 """Values are the same within this share of their range, since each file may pack them anew."""
 
 
-def contents_of(name: str, dataset: xr.Dataset) -> Contents:
+def _computed(array: da.Array, region: Box) -> Array:
+    return np.asarray(array[region])
+
+
+def _contents_of(name: str, dataset: xr.Dataset) -> Contents:
     def field_of(variable: xr.Variable) -> Field:
         values = source_of(variable.data) if variable.chunks else np.asarray(variable.values)
+        if isinstance(values, da.Array):
+            values = Source(values.shape, values.dtype, values.chunks, partial(_computed, values))
         return Field(tuple(map(str, variable.dims)), values, dict(variable.attrs))
 
     variables, coords = (
@@ -40,11 +48,9 @@ def contents_of(name: str, dataset: xr.Dataset) -> Contents:
 
 def _read(stored: Field, dim: str, rows: slice) -> Array:
     """Some positions along `dim`, which may be a scalar coordinate and then stands for all."""
-    values: Any = InMemory(stored.values) if stored.loaded else stored.values
-    box = tuple(
-        rows if d == dim else slice(0, n) for d, n in zip(stored.dims, values.shape, strict=True)
-    )
-    return np.asarray(values[box] if is_dask(values) else dense(values.read(box)))
+    axes = zip(stored.dims, stored.values.shape, strict=True)
+    box = tuple(rows if name == dim else slice(0, length) for name, length in axes)
+    return np.asarray(dense(stored.source.read(box)))
 
 
 @dataclass
@@ -54,7 +60,7 @@ class _Run:
     contents: Contents
     labels: Field
     dim: str
-    sketches: dict[Any, Array] = field(default_factory=dict)
+    sketches: dict[Hashable, Array] = field(default_factory=dict)
 
     @property
     def length(self) -> int:
@@ -70,11 +76,11 @@ class _Run:
     @cached_property
     def ends(self) -> pd.Index:
         """The first and the last label. A table's are read without the rows between."""
-        if self.labels.loaded or self.length <= longest(self.labels.values.chunks[0]):
+        if self.labels.loaded or self.length <= longest(self.labels.source.chunks[0]):
             return self.index[[0, -1]]
         return pd.Index([*self._labels(0, 1), *self._labels(self.length - 1, self.length)])
 
-    def sketch(self, label: Any) -> Array:
+    def sketch(self, label: Hashable) -> Array:
         """Values from all over the last sample with this label, of each variable."""
         if label not in self.sketches:
             last = label == self.ends[1]
@@ -114,7 +120,7 @@ def _runs(parts: Sequence[Contents], dims: Sequence[str]) -> list[_Run]:
     return [run for run in runs if run.length and run.ends.notna().all()]
 
 
-def _holders(runs: list[_Run]) -> dict[Any, list[_Run]]:
+def _holders(runs: list[_Run]) -> dict[Hashable, list[_Run]]:
     """The runs that hold each of some labels. Where two overlap, one holds an end of the other."""
     holders = defaultdict(list)
     try:
@@ -178,7 +184,7 @@ def refuse_other_levels(first: Contents, other: Contents) -> None:
             )
 
 
-def refuse_other_variables(first: Contents, other: Contents, sample_dims: Sequence[str]) -> None:
+def _refuse_other_variables(first: Contents, other: Contents, sample_dims: Sequence[str]) -> None:
     """Arrays of other names are other quantities, unless they are undated and differ in size."""
     refuse_other_meanings(first, other)
     if len(first.variables) != 1 or len(other.variables) != 1:
@@ -194,3 +200,18 @@ def refuse_other_variables(first: Contents, other: Contents, sample_dims: Sequen
             "analyse them side by side, give xarray.merge of both. If they are more samples of "
             "one quantity, open them and give them one name."
         )
+
+
+def refuse_pooling(scenes: Mapping[str, xr.Dataset], space: Space) -> None:
+    """Scenes that share their features may still be other things, or the same samples again."""
+    parts = [_contents_of(name, dataset) for name, dataset in scenes.items()]
+    sample_dims = list(map(str, space.sample_dims))
+    if space.size == 1 and set(space.feature_dims) - {"feature"}:
+        raise DataError(
+            f"{parts[0].name} and the others each hold one feature. If they are bands of the same "
+            f"samples, join them with concat_dim={space.feature_dims[0]!r}."
+        )
+    for other in parts[1:]:
+        _refuse_other_variables(parts[0], other, sample_dims)
+        refuse_other_levels(parts[0], other)
+    refuse_repeats(parts, sample_dims)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import shutil
 import tempfile
 from functools import lru_cache
-from typing import IO, Any
+from typing import IO
+
+from fsspec import AbstractFileSystem
 
 ZARR_MARKERS = ("zarr.json", ".zmetadata", ".zgroup", ".zarray")
 """The files by which a folder is known to be a zarr store."""
 
 
-def details(fs: Any, url: str) -> dict[str, Any] | None:
+def details(fs: AbstractFileSystem, url: str) -> dict[str, int | str | None] | None:
     """What the server says about `url`, or None if it says that there is no such file."""
     try:
         return dict(fs.info(url))
@@ -21,7 +23,7 @@ def details(fs: Any, url: str) -> dict[str, Any] | None:
         raise error.__cause__ from None
 
 
-def is_folder(fs: Any, url: str, named_like_a_file: bool) -> bool:
+def is_folder(fs: AbstractFileSystem, url: str, named_like_a_file: bool) -> bool:
     """A folder is a zarr store, or a page of links that is not named like a file."""
     found = details(fs, url) if fs.exists(url) else None
     page = found is not None and found.get("mimetype") == "text/html"
@@ -31,17 +33,17 @@ def is_folder(fs: Any, url: str, named_like_a_file: bool) -> bool:
     return is_store or (page and not named_like_a_file)
 
 
-def open_seekable(fs: Any, url: str) -> IO[bytes]:
+def open_seekable(fs: AbstractFileSystem, url: str) -> IO[bytes]:
     """The file by ranges or, from a server that has none, a copy that this process keeps."""
     found = details(fs, url) or {}
     version = tuple(found.get(name) for name in ("size", "ETag", "Last-Modified"))
-    if found.get("size") and _serves_ranges(fs, url, found["size"]):
-        return fs.open(url, "rb", size=found["size"])
+    if (size := found.get("size")) and _serves_ranges(fs, url, size):
+        return fs.open(url, "rb", size=size)
     return open(_copy(fs, url, version).name, "rb")
 
 
 @lru_cache(1024)
-def _serves_ranges(fs: Any, url: str, size: int) -> bool:
+def _serves_ranges(fs: AbstractFileSystem, url: str, size: int) -> bool:
     with fs.open(url, "rb", size=size, cache_type="none") as file:
         file.seek(size - 1)
         try:
@@ -51,7 +53,7 @@ def _serves_ranges(fs: Any, url: str, size: int) -> bool:
 
 
 @lru_cache(16)
-def _copy(fs: Any, url: str, _version: object) -> IO[bytes]:
+def _copy(fs: AbstractFileSystem, url: str, _version: object) -> IO[bytes]:
     copy = tempfile.NamedTemporaryFile(prefix="streampca-")  # noqa: SIM115  The cache holds it.
     with fs.open(url, "rb", block_size=0) as file:
         shutil.copyfileobj(file, copy, 2**20)

@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
 
 import pandas as pd
 import xarray as xr
+from numpy.typing import DTypeLike
 
-from streampca.engine.executor import budget, keeping
+from streampca.engine.budget import budget, keeping
 from streampca.engine.maps import allowed_memory
-from streampca.io.containers import wrap
-from streampca.io.contents import UNNAMED
-from streampca.io.location import Location
+from streampca.io.containers import DataLike, wrap
+from streampca.io.formats import format_to_write
+from streampca.io.location import Location, PathLike
 from streampca.io.origins import inputs_of
 from streampca.io.publish.output import produce_one, record
 from streampca.io.readers.frames import sample_labels
 from streampca.io.readers.tables import rises
-from streampca.io.writers.dtypes import number_type, streamable, writer_for
+from streampca.io.writers.dtypes import number_type, streamable
+from streampca.layout.data import UNNAMED
 from streampca.options import WriteOptions, parse
+from streampca.signatures import Memory, StorageOptions
 
 
-def dataset_of(given: Any) -> xr.Dataset:
+def dataset_of(given: object) -> xr.Dataset:
     """Any kind of data as a Dataset to store. In a frame every column is kept."""
     ids = {}
     if isinstance(given, pd.DataFrame):
@@ -31,44 +34,55 @@ def dataset_of(given: Any) -> xr.Dataset:
     data = wrap(given).with_lengths()
     dataset = data.dataset.assign_coords({name: ("sample", x) for name, x in ids.items()})
     if data.kind == "dask frame":
-        text = [name for name in given.columns if name not in dataset.indexes["feature"]]
+        text = [name for name in data.frame.columns if name not in dataset.indexes["feature"]]
         lengths = dataset[UNNAMED].variable.chunksizes["sample"]
-        dataset = dataset.assign_coords(sample_labels(given, text, lengths))
-    if data.kind == "frame" and given.columns.name == "component":
+        dataset = dataset.assign_coords(sample_labels(data.frame, text, lengths))
+    if data.kind == "frame" and data.frame.columns.name == "component":
         dataset = dataset.rename({"feature": "component", UNNAMED: "scores"})
     return dataset
 
 
 def write(
-    data: Any,
-    target: Any,
+    data: DataLike,
+    target: PathLike,
     *,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     overwrite: bool = False,
-    memory: int | str | None = None,
-    storage_options: Any = None,
+    memory: Memory = None,
+    storage_options: StorageOptions = None,
 ) -> None:
-    """Compute `data` into `target`, block by block.
+    """Compute `data` into a file, block by block, in one pass.
 
-    The result is built beside the target and moved into place when it is whole.
+    The result is built beside the target, and moved into place when it is whole.
 
     Parameters
     ----------
-    target
+    data : array, frame, xarray object or path
+        Of any shape, lazy or not.
+    target : str or path
         A path or URL. Its suffix picks the format: .zarr, .nc, .npy or .parquet.
-    dtype
+    dtype : dtype, optional
         The type to store. For an integer type, values are rounded and clipped to its range.
-    overwrite
+    overwrite : bool
         Replace an existing file, or a folder that streampca wrote. An input is never replaced.
-    memory
+    memory : int or str, optional
         Per process, such as "2GB". By default that of the model which made `data`, or 1 GB.
+    storage_options : dict, optional
+        Settings for fsspec.
+
+    Examples
+    --------
+    >>> import tempfile, streampca as spca
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     spca.write([[1.4, 300.0]], f"{folder}/bytes.zarr", dtype="uint8")
+    ...     spca.open(f"{folder}/bytes.zarr").values
+    array([[  1, 255]], dtype=uint8)
     """
     location = Location.of(target, storage_options)
-    writer, dataset, stored = writer_for(location), dataset_of(data), number_type(dtype)
+    kind, dataset, stored = format_to_write(location), dataset_of(data), number_type(dtype)
     inputs = inputs_of(dataset)
     made = record(inputs, {} if stored is None else {"dtype": str(stored)})
-    allowed = parse(WriteOptions, {"memory": memory}).memory
-    with keeping(budget(allowed or allowed_memory(dataset.__dask_graph__()), local=True)):
-        produce_one(
-            location, overwrite, made, inputs, lambda at: writer(streamable(dataset, stored), at)
-        )
+    allowed = parse(WriteOptions, {"memory": memory}).memory or allowed_memory(dataset)
+    with keeping(budget(allowed, local=True)):
+        output_at = partial(kind.output, streamable(dataset, stored))
+        produce_one(location, overwrite, made, inputs, output_at)

@@ -8,23 +8,20 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pkgutil import resolve_name
-from typing import Any
 
 import dask.config
 from distributed import Client, LocalCluster
 from distributed.deploy import Cluster
 
+from streampca.engine.budget import DEFAULT_MEMORY
 from streampca.engine.cluster import PATIENCE
-from streampca.engine.planner import DEFAULT_MEMORY
 from streampca.errors import ClusterError
-from streampca.jobs.job_file import JobFile
+from streampca.jobs import sections
 
 _LOOPBACK = "127.0.0.1"
 
 
-def _start(source: JobFile) -> Any:
-    asked = source.job.cluster
-    assert asked is not None
+def _start(asked: sections.Cluster, memory: int | None) -> Cluster:
     try:
         kind = resolve_name(asked.kind) if asked.kind else LocalCluster
     except (ImportError, AttributeError, ValueError) as error:
@@ -35,12 +32,13 @@ def _start(source: JobFile) -> Any:
         raise ClusterError(
             f"cluster.class: {asked.kind} is not a dask cluster like dask_jobqueue.SLURMCluster."
         )
-    arguments, dashboard = dict(asked.arguments), {"dashboard_address": f"{_LOOPBACK}:0"}
+    arguments: dict = dict(asked.arguments)
+    dashboard = {"dashboard_address": f"{_LOOPBACK}:0"}
     if issubclass(kind, LocalCluster):
         arguments = {
             "n_workers": asked.workers,
             "threads_per_worker": asked.threads,
-            "memory_limit": source.job.memory or max(DEFAULT_MEMORY, _share(asked.workers or 1)),
+            "memory_limit": memory or max(DEFAULT_MEMORY, _share(asked.workers or 1)),
             "host": _LOOPBACK,
             "worker_dashboard_address": f"{_LOOPBACK}:0",
             "silence_logs": logging.ERROR,
@@ -67,22 +65,20 @@ def _share(workers: int) -> int:
 
 
 @contextmanager
-def connected(source: JobFile) -> Iterator[None]:
+def connected(asked: sections.Cluster, memory: int | None, folder: str) -> Iterator[None]:
     """Make the job's cluster the one that dask computes on."""
-    asked = source.job.cluster
-    assert asked is not None
     with ExitStack() as stack:
         # Once the scheduler is lost, so is the work on it: do not wait for it to come back.
         stack.enter_context(dask.config.set({"distributed.comm.timeouts.connect": f"{PATIENCE}s"}))
-        where: dict[str, Any] = {"address": asked.address}
+        where: dict = {"address": asked.address}
         if asked.scheduler_file:
-            where = {"scheduler_file": source.path(asked.scheduler_file)}
+            where = {"scheduler_file": sections.resolved(folder, asked.scheduler_file)}
             if not os.path.exists(where["scheduler_file"]):
                 raise ClusterError(
                     f"There is no file {where['scheduler_file']}. Start the scheduler first."
                 )
         elif not asked.address:
-            where = {"address": stack.enter_context(_start(source))}
+            where = {"address": stack.enter_context(_start(asked, memory))}
         try:
             client = Client(**where, timeout=PATIENCE // 2)
         except (OSError, ValueError, RuntimeError, TypeError) as error:

@@ -13,23 +13,18 @@ from streampca.io.open import open as open_data
 from streampca.io.write import write
 from streampca.jobs.run import run
 
-MATERIALS = 6
+MATERIALS, PEAKS = 6, 5
 
 
 def scene(side: int = 256, bands: int = 160) -> tuple[xr.DataArray, xr.DataArray]:
     """Patches of a few materials, each with its spectrum: without noise, and with."""
     rng = np.random.default_rng(0)
     wavelength = np.linspace(400, 2400, bands)
-    peaks = np.exp(
-        -(
-            (
-                (wavelength - rng.uniform(400, 2400, (MATERIALS, 5, 1)))
-                / rng.uniform(40, 300, (MATERIALS, 5, 1))
-            )
-            ** 2
-        )
-    )
-    spectra = 20 + (rng.uniform(5, 30, (MATERIALS, 5, 1)) * peaks).sum(axis=1)
+    centres = rng.uniform(400, 2400, (MATERIALS, PEAKS, 1))
+    widths = rng.uniform(40, 300, (MATERIALS, PEAKS, 1))
+    heights = rng.uniform(5, 30, (MATERIALS, PEAKS, 1))
+    spectra = 20 + (heights * np.exp(-(((wavelength - centres) / widths) ** 2))).sum(axis=1)
+
     fields = scipy.ndimage.gaussian_filter(
         rng.standard_normal((side, side, MATERIALS)), (12, 12, 0)
     )
@@ -38,18 +33,16 @@ def scene(side: int = 256, bands: int = 160) -> tuple[xr.DataArray, xr.DataArray
     clean = xr.DataArray(
         values, {"band": ("band", wavelength, {"units": "nm"})}, ("y", "x", "band"), "radiance"
     )
-    noise = rng.standard_normal(values.shape, np.float32) * rng.uniform(1, 6, bands).astype(
-        np.float32
-    )
+    noise = rng.standard_normal(values.shape, np.float32)
+    noise *= rng.uniform(1, 6, bands).astype(np.float32)
     return clean, clean + noise
 
 
 def demo(folder: Path) -> str:
     # A wheel carries the job beside this file; a checkout has it in configs/.
     here = Path(__file__).parent
-    text = next(
-        p for p in (here / "demo.yaml", here.parents[1] / "configs/demo.yaml") if p.exists()
-    ).read_text()
+    places = here / "demo.yaml", here.parents[1] / "configs/demo.yaml"
+    text = next(place for place in places if place.exists()).read_text()
     job = folder / "demo.yaml"
     if folder.exists() and any(folder.iterdir()) and not (job.exists() and job.read_text() == text):
         raise FileError(f"{folder} holds files that the demo did not make. Name another folder.")

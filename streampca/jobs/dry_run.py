@@ -2,104 +2,128 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from streampca.codec.bounds import is_relative
-from streampca.engine.planner import Plan, spelled
-from streampca.jobs.steps import saved_model, shares_range
-from streampca.jobs.survey import Survey, Target
+from streampca.engine.maps import Tiles
+from streampca.engine.passes import Pass, count_reads
+from streampca.engine.progress import spelled
+from streampca.io.marks import Json
+from streampca.jobs.job_model import fit_finds_range, given_model
+from streampca.jobs.outputs.interface import Preview
+from streampca.jobs.targets import LocatedJob
 from streampca.kernels.buffers import result_dtype
-from streampca.layout.alignment import align
-from streampca.models.fit import checked_plan
-from streampca.models.projector import tiled
-from streampca.models.training import Setup
+from streampca.layout.labelled import LabelledMatrix
+from streampca.models.plan import Plan, plan_of, plan_text
+from streampca.models.solve import plan_fit
+from streampca.solvers.problem import Problem
+
+SHOWN_OUTPUTS = 20
 
 
 @dataclass(frozen=True)
 class Forecast:
-    plan: Plan
-    """For the fit or, in a job without one, for reading the input."""
-    fits: bool
-    passes: int
-    """Of the whole job."""
-    outputs: list[dict[str, Any]]
-    """Each has `name`, `path` and at most so many `bytes`, before compression."""
+    """What a job would do. Made by `run` with `dry_run=True`; print it for a summary.
 
-    def to_dict(self) -> dict[str, Any]:
+    Attributes
+    ----------
+    plan : Plan
+        For the fit or, in a job without one, for reading the input.
+    fits : bool
+        Whether the job fits a model.
+    outputs : list of dict
+        Each has `name`, `path` and at most so many `bytes`, before compression.
+
+    Examples
+    --------
+    >>> import tempfile, streampca as spca
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     spca.write([[8, 6], [-8, -6], [-3, 4]], f"{folder}/in.npy")
+    ...     job = {"input": f"{folder}/in.npy", "outputs": {"scores": f"{folder}/scores.npy"}}
+    ...     spca.run(job, dry_run=True).passes
+    2
+    """
+
+    plan: Plan
+    fits: bool
+    steps: tuple[Pass, ...] = field(repr=False)
+    """Every pass of the job, in order."""
+    outputs: list[Json]
+
+    @property
+    def passes(self) -> int:
+        """How often the whole job reads the data."""
+        return count_reads(self.steps)
+
+    def to_dict(self) -> Json:
+        """The forecast as `--json` prints it.
+
+        Examples
+        --------
+        >>> import tempfile, streampca as spca
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     spca.write([[8, 6], [-8, -6], [-3, 4]], f"{folder}/in.npy")
+        ...     job = {"input": f"{folder}/in.npy", "outputs": {"model": f"{folder}/model.zarr"}}
+        ...     spca.run(job, dry_run=True).to_dict()["solver"]
+        'covariance'
+        """
         names = ("n_samples", "n_features", "block_shape", "peak_memory")
-        solver = self.plan.solver if self.fits else None
         return {
-            "solver": solver,
+            "solver": self.plan.solver if self.fits else None,
             "passes": self.passes,
-            **{n: getattr(self.plan, n) for n in names},
+            **{name: getattr(self.plan, name) for name in names},
             "outputs": self.outputs,
         }
 
     def __str__(self) -> str:
-        lines = [
-            x
-            for x in str(self.plan).splitlines()
-            if self.fits or not x.startswith(("solver", "passes"))
+        outputs = [
+            f"{each['name']:<12} {each['path']}  (up to {spelled(each['bytes'])})"
+            for each in self.outputs[:SHOWN_OUTPUTS]
         ]
-        lines.append(
-            f"whole job    {self.passes} passes, outputs included"
-            if self.passes != 1
-            else "whole job    1 pass"
-        )
-        lines += [
-            f"{x['name']:<12} {x['path']}  (up to {spelled(x['bytes'])})" for x in self.outputs[:20]
-        ]
-        return "\n".join(lines)
+        return "\n".join([plan_text(self.plan, self.steps, self.fits), *outputs])
 
 
-def _passes(survey: Survey, setup: Setup) -> int:
-    """Those that the outputs take, after the fit."""
-    names, packed = {target.name for target in survey.targets}, survey.job.outputs.compressed
-    tiling = tiled(setup.matrix, survey.job.memory, eager=False).tiling
-    assert tiling is not None
-    shared = {t.file is None for t in survey.targets if t.name not in ("model", "moments")}
-    ranged = packed and is_relative(packed.max_error) and not shares_range(survey)
-    # Residuals need a sample's scores, which are not known until all its panels have been read.
-    residuals = names & {"outliers", "contributions"} or (packed and packed.max_error is None)
-    own = len(names & {"moments", "regression"}) + bool(ranged) + bool(tiling.panels and residuals)
-    return own + len(shared) * round(tiling.reads)
-
-
-def _most_bytes(target: Target, n: int, m: int, k: int, dtype: np.dtype[Any]) -> int:
-    item = np.dtype(getattr(target.options, "dtype", None) or dtype).itemsize
-    sizes = {
-        "model": 8 * (k + 6) * m,
-        "moments": 8 * (m + 8) * m,
-        "report": 10**6,
-        "scores": n * k * item,
-        "outliers": 17 * n,
-        "regression": 8 * n,
-    }
-    if target.name == "compressed" and target.options.max_error is None:
-        return sizes["scores"] + sizes["model"]
-    return sizes.get(target.name, n * m * item)
-
-
-def forecast(survey: Survey) -> Forecast:
-    job = survey.job
-    fits = job.needs_model and not job.model
+def _plan_and_preview(located: LocatedJob) -> tuple[Plan, Preview]:
+    job, inputs = located.job, located.inputs
+    count, m, sample_dims = inputs.fit_options.n_components, None, None
     if job.model:
-        model, data, dims = saved_model(survey), survey.data(0), None
-        k, m = model.n_components, model.space.size
-        if not job.outputs.restored:
-            dims = align(data.dataset, model.space, data.several, data.plain).space.sample_dims
-        setup = survey.reading_setup(dims)
+        model = given_model(inputs)
+        count, m = model.n_components, model.space.size
+        if not any(output.takes_scores for output in job.asked):
+            sample_dims = LabelledMatrix.matched(
+                inputs.data(0), model.space, None
+            ).space.sample_dims
+    if job.fits:
+        _, plan = plan_fit(inputs.training, inputs.training_options)
+        matrix = inputs.whole(inputs.training.space.sample_dims).matrix
     else:
-        setup = survey.setup if fits or job.outputs.regression else survey.reading_setup()
-        m, count = setup.space.size, survey.fit_options.n_components
-        k = count if isinstance(count, int) else min(m, setup.matrix.geometry.n)
-    plan = checked_plan(setup) if fits else setup.plan()
-    whole, outputs = survey.reading_setup(setup.space.sample_dims), []
-    for target in survey.targets:
-        n = whole.matrix.geometry.n // (1 if target.file is None else len(survey.files))
-        size = _most_bytes(target, n, m, k, result_dtype(setup.matrix.dtype))
-        outputs.append({"name": target.name, "path": str(target.location), "bytes": size})
-    return Forecast(plan, fits, plan.passes * fits + _passes(survey, whole), outputs)
+        matrix = inputs.whole(sample_dims).matrix
+        plan = plan_of(matrix, Problem(count=1), "auto")
+    m = m or plan.n_features
+    k = count if isinstance(count, int) else min(m, plan.n_samples)
+    tiles, dtype = Tiles.of(matrix), result_dtype(matrix.dtype)
+    return plan, Preview(inputs, tiles, fit_finds_range(located), matrix.geometry.n, m, k, dtype)
+
+
+def forecast(located: LocatedJob) -> Forecast:
+    job = located.job
+    plan, preview = _plan_and_preview(located)
+    own = {step.purpose: step for output in job.asked for step in output.own_passes(preview)}
+    # The outputs for all the input share a pass, and those for each file share another.
+    shared = {
+        "writing each file's outputs" if output.per_file else "writing the outputs"
+        for output in job.asked
+        if output.in_shared_pass
+    }
+    writing = (Pass(purpose, preview.tiles.tiling) for purpose in sorted(shared, reverse=True))
+    steps = (*(plan.steps if job.fits else ()), *own.values(), *writing)
+
+    of_one_file = replace(preview, n=preview.n // len(located.inputs.files))
+    outputs = [
+        {
+            "name": target.name,
+            "path": str(target.location),
+            "bytes": target.output.most_bytes(preview if target.file is None else of_one_file),
+        }
+        for target in located.targets
+    ]
+    return Forecast(plan, job.fits, steps, outputs)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
@@ -16,7 +14,7 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from streampca.errors import FileError, OptionError
-from streampca.io.location import is_url
+from streampca.io.marks import Json
 from streampca.jobs.schema import Job
 from streampca.options import Key, parse
 
@@ -25,23 +23,14 @@ MOST_VALUES = 1_000_000
 MOST_DEPTH = 50
 
 
-@dataclass(frozen=True)
-class JobFile:
+class JobFile(NamedTuple):
     job: Job
     folder: str
     """What relative paths start from."""
 
-    def path(self, path: str, pattern: bool = False) -> str:
-        if is_url(path):
-            return path
-        joined = os.path.join(self.folder, path := os.path.expanduser(path))
-        if pattern and glob.has_magic(path) and not os.path.exists(joined):
-            return os.path.join(glob.escape(self.folder), path)
-        return joined
-
 
 class _Constructor(SafeConstructor):
-    def date_or_text(self, node: ScalarNode) -> Any:
+    def date_or_text(self, node: ScalarNode) -> object:
         """30 February is no date to Python, but it is one in a calendar of 360 days."""
         try:
             return self.construct_yaml_timestamp(node)
@@ -58,9 +47,8 @@ def _measure(node: Node, known: dict[int, tuple[int, int]], level: int = 0) -> t
         return 1, level
     if id(node) not in known:
         inner = [] if isinstance(node, ScalarNode) else node.value
-        inner = (
-            [each for pair in inner for each in pair] if isinstance(node, MappingNode) else inner
-        )
+        if isinstance(node, MappingNode):
+            inner = [each for pair in inner for each in pair]
         found = [_measure(each, known, level + 1) for each in inner]
         depth = 1 + max((depth for _, depth in found), default=0)
         known[id(node)] = 1 + sum(count for count, _ in found), depth
@@ -74,7 +62,7 @@ def _too_deep(name: str) -> OptionError:
     )
 
 
-def _load(text: bytes | str, name: str) -> Any:
+def _load(text: bytes | str, name: str) -> object:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
@@ -119,7 +107,7 @@ def _line(text: bytes, key: Key) -> int:
     return line + 1
 
 
-def _set(tree: dict[str, Any], setting: str) -> Key:
+def _set(tree: Json, setting: str) -> Key:
     name, equals, value = setting.partition("=")
     if not equals or not name.strip():
         start = re.findall(r"^(?:\w+\.)*", setting.strip())[0]  # The rest may be a secret.
@@ -134,7 +122,9 @@ def _set(tree: dict[str, Any], setting: str) -> Key:
     return key
 
 
-def read_job(job: Any, settings: Iterable[str] = ()) -> JobFile:
+def read_job(
+    job: str | os.PathLike[str] | Mapping[str, object], settings: Iterable[str] = ()
+) -> JobFile:
     """`settings` are "key=value" changes, with dots between the keys."""
     text, folder = None, os.getcwd()
     if isinstance(job, Mapping):
@@ -146,8 +136,9 @@ def read_job(job: Any, settings: Iterable[str] = ()) -> JobFile:
             raise FileError(
                 f"Cannot read the job {job}: {error.strerror}. Check the path."
             ) from None
-        if not isinstance(tree := _load(text, str(job)), dict):
+        if not isinstance(loaded := _load(text, str(job)), dict):
             raise OptionError(f"{job} is not a job. It needs the keys `input:` and `outputs:`.")
+        tree = loaded
     changed = [_set(tree, setting) for setting in settings]
 
     def where(key: Key) -> str:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, Literal
 
 import numpy as np
 
 from streampca.kernels.buffers import (
+    DENSE_FROM,
     Array,
+    Block,
+    Columns,
+    Order,
     cached_rows,
     dense,
     each_row,
@@ -25,18 +28,70 @@ from streampca.kernels.spectrum import NEGLIGIBLE
 
 _STRIP = 2**15
 """The most features to work on at a time, so that wide samples stay in cache too."""
-Operands = Callable[["Basis", np.dtype[Any]], tuple[Any, ...]]
+FLOAT64 = np.dtype(np.float64)
+_LATE_CENTRING = {np.dtype(np.float32): 32, FLOAT64: 1e4}
+"""With the mean's scores under so many deviations, centring the scores loses few digits."""
 
 
-def _once_per_dtype(method: Operands) -> Operands:
-    """Keeps results on the basis, where `functools.cache` would keep every basis alive."""
+@dataclass(frozen=True)
+class _Forward:
+    """Scores are (x − shift)·matrix − rest."""
 
-    def cached(basis: Basis, dtype: np.dtype[Any]) -> tuple[Any, ...]:
-        if (key := (method.__name__, dtype)) not in (known := basis._operands):
-            known[key] = method(basis, dtype)
-        return known[key]
+    shift: Array
+    matrix: Array
+    rest: Array
 
-    return cached
+
+@dataclass(frozen=True)
+class _Standard:
+    """Standardised samples are (x − mean − rest)·factor. None is a step that changes nothing."""
+
+    mean: Array
+    rest: Array | None
+    factor: Array | None
+
+
+@dataclass(frozen=True)
+class _Operands:
+    """A basis's arrays in one dtype, each made when it is first needed."""
+
+    basis: Basis
+    dtype: np.dtype
+
+    @cached_property
+    def forward(self) -> _Forward:
+        basis, dtype = self.basis, self.dtype
+        matrix = basis.vectors * basis.factor
+        shift = basis.means.astype(dtype)
+        mean_scores = np.dot(np.abs(matrix), np.abs(shift).max(axis=0))
+        if (mean_scores * basis.whitening < _LATE_CENTRING[dtype]).all():
+            shift = np.zeros_like(shift)
+        rest = np.dot((basis.shift - shift) + basis.offset, matrix.T)
+        return _Forward(shift, np.ascontiguousarray(matrix.T, dtype), rest.astype(dtype))
+
+    @cached_property
+    def mean(self) -> Array:
+        """NaN for the features that were left out."""
+        return np.where(self.basis.present, self.basis.means, np.nan).astype(self.dtype)
+
+    @cached_property
+    def backward(self) -> Array:
+        """(k, m) the components in the data's units."""
+        out = np.empty(self.basis.vectors.shape, self.dtype)
+        return np.multiply(self.basis.vectors, self.basis.unit, out=out)
+
+    @cached_property
+    def standard(self) -> _Standard:
+        basis, dtype = self.basis, self.dtype
+        mean = basis.means.astype(dtype)
+        rest = ((basis.shift - mean) + basis.offset).astype(dtype)
+        scaled = (basis.factor[basis.present] != 1).any()
+        factor = basis.factor.astype(dtype) if scaled else None
+        return _Standard(mean, rest if rest.any() else None, factor)
+
+    @cached_property
+    def vectors(self) -> Array:
+        return self.basis.vectors.astype(self.dtype, copy=False)
 
 
 @dataclass(frozen=True)
@@ -59,7 +114,18 @@ class Basis:
     level: float = 0.0
     """The variance per direction that the components leave."""
 
-    def columns(self, which: Any) -> Basis:
+    @classmethod
+    def without_components(
+        cls, shift: Array, offset: Array, factor: Array, present: Array
+    ) -> Basis:
+        nothing = np.zeros(0)
+        return cls(shift, offset, factor, present, np.zeros((0, len(factor))), nothing, nothing)
+
+    @property
+    def means(self) -> Array:
+        return self.shift + self.offset
+
+    def columns(self, which: Columns) -> Basis:
         """The basis for some features, or for all in another order."""
         if isinstance(which, slice) and which == slice(0, len(self.factor)):
             return self
@@ -87,72 +153,50 @@ class Basis:
         return np.where(real, 1 / np.sqrt(np.where(real, self.variance, 1)), 0)
 
     @cached_property
-    def _operands(self) -> dict[Any, tuple[Any, ...]]:
+    def _by_dtype(self) -> dict[np.dtype, _Operands]:
         return {}
 
-    @_once_per_dtype
-    def _forward(self, dtype: np.dtype[Any]) -> tuple[Array, ...]:
-        """The mean as `dtype` holds it, the matrix, and the scores of what that mean lacks."""
-        matrix = self.vectors * self.factor
-        shift = (self.shift + self.offset).astype(dtype)
-        reach = np.dot(np.abs(matrix), np.abs(shift).max(axis=0))
-        if (reach * self.whitening < (1e4 if dtype == np.float64 else 32)).all():
-            shift = np.zeros_like(shift)  # Centring the scores instead costs few digits.
-        rest = np.dot((self.shift - shift) + self.offset, matrix.T)
-        return shift, np.ascontiguousarray(matrix.T, dtype), rest.astype(dtype)
+    def _in(self, dtype: np.dtype) -> _Operands:
+        if dtype not in self._by_dtype:
+            # A copy has the same arrays, and no cycle through this cache keeps them alive.
+            self._by_dtype[dtype] = _Operands(replace(self), dtype)
+        return self._by_dtype[dtype]
 
-    @_once_per_dtype
-    def _backward(self, dtype: np.dtype[Any]) -> tuple[Array, ...]:
-        mean = np.where(self.present, self.shift + self.offset, np.nan)
-        matrix = np.multiply(self.vectors, self.unit, out=np.empty(self.vectors.shape, dtype))
-        return mean.astype(dtype), matrix
-
-    @_once_per_dtype
-    def _standard(self, dtype: np.dtype[Any]) -> tuple[Any, ...]:
-        """The mean, what that lacks, and the factors; None for a step that changes nothing."""
-        mean = (self.shift + self.offset).astype(dtype)
-        rest = ((self.shift - mean) + self.offset).astype(dtype)
-        scaled = (self.factor[self.present] != 1).any()
-        return mean, rest if rest.any() else None, self.factor.astype(dtype) if scaled else None
-
-    @_once_per_dtype
-    def _vectors(self, dtype: np.dtype[Any]) -> tuple[Array, ...]:
-        return (self.vectors.astype(dtype, copy=False),)
-
-    def standardise(self, values: Any, groups: Array | None, dtype: Any = np.float64) -> Array:
+    def standardise(self, values: Block, groups: Array | None, dtype: np.dtype = FLOAT64) -> Array:
         """(x − mean)·factor. Gaps stay NaN; features left out become 0."""
         which, values = 0 if groups is None else groups, dense(values)
-        mean, rest, factor = self._standard(np.dtype(dtype))
+        standard = self._in(dtype).standard
         result = np.empty(values.shape, dtype, order_of(values))
         with np.errstate(invalid="ignore"):
-            each_row(np.subtract, values, mean[which], result)
-            if rest is not None:
-                each_row(np.subtract, result, rest[which], result)
-            if factor is not None:
-                each_row(np.multiply, result, factor, result)
+            each_row(np.subtract, values, standard.mean[which], result)
+            if standard.rest is not None:
+                each_row(np.subtract, result, standard.rest[which], result)
+            if standard.factor is not None:
+                each_row(np.multiply, result, standard.factor, result)
         return result if self.absent is None else zeroed(result, self.present, result)
 
-    def project(self, values: Any, groups: Array | None, dtype: np.dtype[Any]) -> Array:
+    def project(self, values: Block, groups: Array | None, dtype: np.dtype) -> Array:
         """Scores (n, k). Samples with a gap get scores that are not finite."""
         which = 0 if groups is None else groups
         if is_sparse(values) and self.absent is None:
-            shift, matrix, rest = self._forward(np.dtype(np.float64))
-            if not shift.any() or values.nnz < 0.15 * np.prod(values.shape):
-                return (values @ matrix - (np.dot(shift, matrix) + rest)[which]).astype(dtype)
-        shift, matrix, rest = self._forward(dtype)
-        (n, m), k = values.shape, matrix.shape[1]
+            exact = self._in(FLOAT64).forward
+            if not exact.shift.any() or values.nnz < DENSE_FROM * np.prod(values.shape):
+                mean_scores = np.dot(exact.shift, exact.matrix) + exact.rest
+                return (values @ exact.matrix - mean_scores[which]).astype(dtype)
+        forward = self._in(dtype).forward
+        (n, m), k = values.shape, len(self.variance)
         scores = np.empty((n, k), dtype)
         with np.errstate(invalid="ignore", over="ignore"):
             for strip in runs(m, _STRIP):
-                for rows, buffer in self._centred(values, groups, shift, strip, k):
+                for rows, centred in self._centred(values, groups, forward.shift, strip, k):
                     if strip.start:
-                        scores[rows] += buffer @ matrix[strip]
+                        scores[rows] += centred @ forward.matrix[strip]
                     else:
-                        np.matmul(buffer, matrix[strip], out=scores[rows])
-            return each_row(np.subtract, scores, rest[which], scores)
+                        np.matmul(centred, forward.matrix[strip], out=scores[rows])
+            return each_row(np.subtract, scores, forward.rest[which], scores)
 
     def _centred(
-        self, values: Any, groups: Array | None, shift: Array, strip: slice, k: int
+        self, values: Block, groups: Array | None, shift: Array, strip: slice, k: int
     ) -> Iterator[tuple[slice, Array]]:
         """Runs of rows of a strip, minus `shift`, with 0 for the features that were left out."""
         shift, present = shift[:, strip], self.present[strip]
@@ -169,11 +213,11 @@ class Basis:
         self,
         scores: Array,
         groups: Array | None,
-        dtype: np.dtype[Any],
-        order: Literal["C", "F"] = "C",
+        dtype: np.dtype,
+        order: Order = "C",
     ) -> Array:
         """Samples (n, m) in the data's units, from scores for the first components."""
-        mean, matrix = self._backward(dtype)
+        mean, matrix = self._in(dtype).mean, self._in(dtype).backward
         (n, k), m = scores.shape, matrix.shape[1]
         values = np.empty((n, m), dtype, order)
         scores = np.ascontiguousarray(scores, dtype)
@@ -182,10 +226,10 @@ class Basis:
             each_row(np.add, part, mean[0 if groups is None else groups[rows], strip], part)
         return values
 
-    def residual(self, values: Any, groups: Array | None, scores: Array) -> Array:
+    def residual(self, values: Block, groups: Array | None, scores: Array) -> Array:
         """What the components leave of the standardised samples, in the dtype of `scores`."""
         left = self.standardise(values, groups, scores.dtype)
-        (vectors,) = self._vectors(left.dtype)
+        vectors = self._in(left.dtype).vectors
         left -= np.matmul(scores, vectors, out=np.empty_like(left))
         return left
 

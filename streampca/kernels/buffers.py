@@ -3,29 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Literal, TypeAlias, TypeGuard
 
 import numpy as np
+import scipy.sparse
+from numpy.typing import DTypeLike
 
-Array = np.ndarray[Any, Any]
+Array: TypeAlias = np.ndarray
+Sparse: TypeAlias = scipy.sparse.csr_array
+Block: TypeAlias = Array | Sparse
+"""Values in memory."""
+Columns: TypeAlias = slice | Array
+"""Some of a matrix's features, by position."""
+Order = Literal["C", "F"]
+
+DENSE_FROM = 0.15
+"""With more than this share of its values stored, a sparse block multiplies faster as dense."""
 
 
-def is_sparse(values: Any) -> bool:
+def is_sparse(values: object) -> TypeGuard[Sparse]:
     return hasattr(type(values), "tocsr")
 
 
-def dense(values: Any) -> Array:
+def dense(values: Block) -> Array:
     return values.toarray() if is_sparse(values) else values
 
 
-def gaps_as_nan(values: Any) -> Array:
+def pick(values: Array | None, rows: slice | Array) -> Array | None:
+    """Some rows of an array that may be absent, such as the samples' weights."""
+    return None if values is None else values[rows]
+
+
+def gaps_as_nan(values: Array) -> Array:
     """A masked array as a plain one."""
     if not np.ma.isMaskedArray(values):
         return values
     return np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
 
 
-def result_dtype(dtype: Any) -> np.dtype[Any]:
+def result_dtype(dtype: DTypeLike) -> np.dtype:
     """The float type of scores and reconstructions: the smallest that holds `dtype` exactly."""
     dtype = np.dtype(dtype)
     single = dtype.itemsize <= (4 if dtype.kind == "f" else 2)
@@ -39,15 +55,18 @@ def runs(length: int, step: int) -> Iterator[slice]:
 
 def cached_rows(width: int) -> int:
     """How many rows of `width` values to work on at a time."""
-    return max(2**12 // max(width, 1) * 64, min(64, 2**21 // max(width, 1)), 1)
+    width = max(width, 1)
+    in_cache = 2**18 // width // 64 * 64
+    # Long rows overflow the cache anyway, and too few at a time would cost more than that.
+    return max(in_cache, min(64, 2**21 // width), 1)
 
 
-def by_column(values: Any) -> bool:
+def by_column(values: Block) -> bool:
     """Whether a matrix lies in memory column by column."""
     return not is_sparse(values) and abs(values.strides[0]) < abs(values.strides[1])
 
 
-def order_of(values: Any) -> Literal["C", "F"]:
+def order_of(values: Block) -> Order:
     return "F" if by_column(values) else "C"
 
 
@@ -92,7 +111,7 @@ def zeroed(values: Array, kept: Array, out: Array) -> Array:
     return out
 
 
-def shifted(values: Any, shift: Array, step: int) -> Iterator[tuple[slice, Array]]:
+def shifted(values: Block, shift: Array, step: int) -> Iterator[tuple[slice, Array]]:
     """Runs of `step` rows minus `shift`, in the dtype of `shift` and in one reused buffer."""
     (n, m), moved = values.shape, shift.any()
     if not is_sparse(values) and values.dtype == shift.dtype and not moved:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import TypeVar, cast
 
 import numba
 
-_SETTINGS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+Function = TypeVar("Function", bound=Callable[..., None])
+_njit = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract"})
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Function) -> Function:
     """Compiled at the first call, and kept on disk for later processes where that can be done."""
     try:
-        return numba.njit(function, cache=True, **_SETTINGS)
+        return cast(Function, _njit(function, cache=True))
     except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-        return numba.njit(function, **_SETTINGS)
+        return cast(Function, _njit(function))

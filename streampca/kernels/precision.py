@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from streampca.kernels.buffers import Array, is_sparse
+from streampca.kernels.accumulators import Rounding
+from streampca.kernels.buffers import Array, Block, is_sparse
 from streampca.kernels.spectrum import NEGLIGIBLE, Spectrum
 from streampca.kernels.sums import Sums
 
@@ -18,6 +17,10 @@ _REST_TOLERANCE = 0.01
 """The same for the variance that the components leave, which sets the limit of Q."""
 _GRAM_ROUNDING = 5e-7
 """The norm of a float32 Gram matrix's error, over √(its trace × its largest diagonal entry)."""
+SINGLE_RANGE = 1e20
+"""Sums of squares above this, or below its inverse, come too near the ends of float32."""
+_MOST_PILOT_ROWS = 1024
+"""Decomposing a larger pilot would cost more than float32 saves."""
 
 
 def is_coarse(spread: Array) -> bool:
@@ -31,28 +34,26 @@ def is_coarse(spread: Array) -> bool:
     return bool(((distinct > 1) & (distinct <= len(spread) // 4)).any())
 
 
-def _relative_errors(sums: Sums) -> Array:
+def _relative_errors(sums: Sums, measured: Rounding) -> Array:
     """The measured errors of the features that vary, relative to their scatter."""
     varying = sums.diagonal > 0
-    if sums.rounding is None or not varying.any():
-        return np.zeros(1)
-    return sums.rounding[varying] / sums.diagonal[varying]
+    return measured.rounding[varying] / sums.diagonal[varying] if varying.any() else np.zeros(1)
 
 
-def feature_errors(sums: Sums) -> Array:
+def feature_errors(sums: Sums, measured: Rounding) -> Array:
     """How far float32 may have moved each feature's scatter.
 
     Measured errors were added with their signs, so bias stays and chance errors cancel. They do
     not cancel where a few products outweigh the rest, which the last term is for.
     """
-    assert sums.peaks is not None and sums.rounding is not None
-    usual = np.sqrt(np.mean(_relative_errors(sums) ** 2)) * np.maximum(sums.diagonal, 0)
-    return np.maximum(np.abs(sums.rounding), usual) + CHANCE * np.sqrt(sums.peaks)
+    usual_share = np.sqrt(np.mean(_relative_errors(sums, measured) ** 2))
+    usual = usual_share * np.maximum(sums.diagonal, 0)
+    return np.maximum(np.abs(measured.rounding), usual) + CHANCE * np.sqrt(measured.peaks)
 
 
-def lasting_rounding(sums: Sums, blocks: int) -> float:
+def lasting_rounding(sums: Sums, measured: Rounding, blocks: int) -> float:
     """What one block's errors would come to over `blocks`. Data on a coarse grid rounds one way."""
-    error = _relative_errors(sums)
+    error = _relative_errors(sums, measured)
     lean, chance = abs(error.mean()), error.std() / np.sqrt(len(error))
     return float(max(lean - 2 * chance, 0) + np.sqrt(np.mean(error**2) / blocks))
 
@@ -88,7 +89,7 @@ def gram_suffices(left: Spectrum, k: int, longest: float, n: int) -> bool:
     return bool(error <= TOLERANCE * last and norm * np.sqrt(n) <= 2 * _REST_TOLERANCE * rest)
 
 
-def allowed_rounding(values: Any, wanted: int | float, standardised: bool) -> float:
+def allowed_rounding(values: Block, wanted: int | float, standardised: bool) -> float:
     """The relative rounding that the last wanted eigenvalue can bear, judged from a few rows.
 
     A wrong guess costs a pass, so it is cautious, and needs two samples to agree.
@@ -98,22 +99,28 @@ def allowed_rounding(values: Any, wanted: int | float, standardised: bool) -> fl
     return min(_bearable(values[first::2], wanted, standardised) for first in (0, 1)) / 3
 
 
-def _bearable(values: Array, wanted: int | float, standardised: bool) -> float:
-    n, m = values.shape
-    size = 4 * wanted + 16 if isinstance(wanted, int) else 96
-    if n < size or size > 1024:
-        return 0.0
-    pilot = values[:: n // size][:size].astype(np.float64)
+def _pilot(values: Array, size: int, standardised: bool) -> tuple[Array, Array] | None:
+    """`size` centred rows, and each feature's sum of squares. None if they tell nothing."""
+    pilot = values[:: len(values) // size][:size].astype(np.float64)
     pilot = np.nan_to_num(pilot[np.isfinite(pilot).any(axis=1)], posinf=0, neginf=0)
     if len(pilot) < size // 2:
-        return 0.0
+        return None
     pilot -= pilot.mean(axis=0)
     squares = np.einsum("ij,ij->j", pilot, pilot)
     varying = squares[squares > 0]
-    if not len(varying) or varying.min() < 1e-20 or varying.max() > 1e20:
-        return 0.0
+    if not len(varying) or varying.min() < 1 / SINGLE_RANGE or varying.max() > SINGLE_RANGE:
+        return None
     if standardised:
-        pilot, squares = pilot / np.sqrt(np.where(squares > 0, squares, 1)), 1.0 * (squares > 0)
+        return pilot / np.sqrt(np.where(squares > 0, squares, 1)), 1.0 * (squares > 0)
+    return pilot, squares
+
+
+def _bearable(values: Array, wanted: int | float, standardised: bool) -> float:
+    n, m = values.shape
+    size = 4 * wanted + 16 if isinstance(wanted, int) else 96
+    if size > min(n, _MOST_PILOT_ROWS) or not (drawn := _pilot(values, size, standardised)):
+        return 0.0
+    pilot, squares = drawn
     wide = len(pilot) < m
     found, vectors = np.linalg.eigh(np.dot(pilot, pilot.T) if wide else np.dot(pilot.T, pilot))
     found, vectors = found[::-1], vectors.T[::-1]
@@ -121,9 +128,9 @@ def _bearable(values: Array, wanted: int | float, standardised: bool) -> float:
         wanted = int(np.searchsorted(np.cumsum(found), wanted * found.sum())) + 1
     if wanted > min(len(pilot) // 2, m) or found[wanted - 1] <= 1e-9 * found[0]:
         return 0.0
-    vector = vectors[wanted - 1]
-    loadings = np.dot(vector, pilot) ** 2 / found[wanted - 1] if wide else vector**2
+    value, vector = found[wanted - 1], vectors[wanted - 1]
+    loadings = np.dot(vector, pilot) ** 2 / value if wide else vector**2
     # Few rows inflate small eigenvalues: by the level of their tail, or by features over rows.
     tail = found[min(2 * wanted, len(found) - 1)]
-    last = max(found[wanted - 1] - tail, found[wanted - 1] * min(1, len(pilot) / m))
-    return float(TOLERANCE * last / np.dot(loadings, squares))
+    deflated = max(value - tail, value * min(1, len(pilot) / m))
+    return float(TOLERANCE * deflated / np.dot(loadings, squares))

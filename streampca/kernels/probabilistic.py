@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from streampca.kernels.basis import Basis
@@ -15,7 +13,7 @@ def covariance(basis: Basis, noise: float) -> Array:
     return signal + noise * np.eye(len(signal))
 
 
-def log_likelihood(basis: Basis, noise: float, t2: Any, q: Any) -> Any:
+def log_likelihood(basis: Basis, noise: float, t2: Array, q: Array) -> Array:
     """Of samples with the given T² and Q (Tipping and Bishop 1999)."""
     k, m = basis.vectors.shape
     with np.errstate(divide="ignore", invalid="ignore"):

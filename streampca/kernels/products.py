@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array, is_sparse, runs
+from streampca.kernels.basis import FLOAT64, Basis
+from streampca.kernels.buffers import Array, Block, is_sparse, runs
+
+_STRIP_VALUES = 2**17
+"""A megabyte of float64, which stays in cache between its centring and its product."""
+_MOST_MEAN = 1e3
+"""A scaled mean up to this may be taken out after the product."""
 
 
 def strips(shape: tuple[int, ...], size: int) -> Iterator[slice]:
@@ -17,7 +21,11 @@ def strips(shape: tuple[int, ...], size: int) -> Iterator[slice]:
 
 
 def weighted(
-    basis: Basis, values: Any, groups: Array | None, weights: Array | None, dtype: Any = np.float64
+    basis: Basis,
+    values: Block,
+    groups: Array | None,
+    weights: Array | None,
+    dtype: np.dtype = FLOAT64,
 ) -> Array:
     """A dense piece of Z. Samples of weight 0 become zeros, whatever they hold."""
     piece = basis.standardise(values, groups, dtype)
@@ -27,31 +35,31 @@ def weighted(
     return piece
 
 
-def _implicit(basis: Basis, values: Any) -> bool:
+def _implicit(basis: Basis, values: Block) -> bool:
     """Whether sparse values can be centred after the product without losing digits."""
     if not is_sparse(values) or not np.isfinite(values.data).all():
         return False
-    return bool(np.abs(basis.shift + basis.offset).max() * basis.factor.max() < 1e3)
+    return bool(np.abs(basis.means).max() * basis.factor.max() < _MOST_MEAN)
 
 
 def times(
-    basis: Basis, values: Any, groups: Array | None, weights: Array | None, right: Array
+    basis: Basis, values: Block, groups: Array | None, weights: Array | None, right: Array
 ) -> Array:
     """Z·right, for `right` of shape (m, b)."""
     if _implicit(basis, values):
         right = right * basis.factor[:, None]
         result = values @ right
-        result -= np.dot(basis.shift + basis.offset, right)[0 if groups is None else groups]
+        result -= np.dot(basis.means, right)[0 if groups is None else groups]
         return result if weights is None else result * np.sqrt(weights)[:, None]
     result = np.zeros((values.shape[0], right.shape[1]))
-    for strip in strips(values.shape, 2**17):
+    for strip in strips(values.shape, _STRIP_VALUES):
         piece = weighted(basis.columns(strip), values[:, strip], groups, weights)
         result += np.dot(piece, right[strip])
     return result
 
 
 def transposed_times(
-    basis: Basis, values: Any, groups: Array | None, weights: Array | None, right: Array
+    basis: Basis, values: Block, groups: Array | None, weights: Array | None, right: Array
 ) -> Array:
     """Zᵀ·right, for `right` of shape (n, b)."""
     if _implicit(basis, values):
@@ -61,10 +69,10 @@ def transposed_times(
             totals[0] = right.sum(axis=0)
         else:
             np.add.at(totals, groups, right)
-        result = values.T @ right - np.dot((basis.shift + basis.offset).T, totals)
+        result = values.T @ right - np.dot(basis.means.T, totals)
         return result * basis.factor[:, None]
     result = np.empty((values.shape[1], right.shape[1]))
-    for strip in strips(values.shape, 2**17):
+    for strip in strips(values.shape, _STRIP_VALUES):
         piece = weighted(basis.columns(strip), values[:, strip], groups, weights)
         np.dot(piece.T, right, out=result[strip])
     return result

@@ -9,30 +9,35 @@ as the mean.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from streampca.kernels.bad_values import BadValue, refuse_infinity
 from streampca.kernels.basis import Basis
-from streampca.kernels.block_summary import refuse_infinity
-from streampca.kernels.buffers import Array, cached_rows, dense, row_sums, runs
-from streampca.kernels.sums import BadValue
+from streampca.kernels.buffers import Array, Block, cached_rows, dense, pick, row_sums, runs
 from streampca.options import Missing
 
 
 @dataclass(frozen=True)
-class Partial:
+class Gaps:
+    """Where the samples of one panel lack values."""
+
+    counts: Array
+    """(n,) how many features each sample lacks."""
+    first: Array
+    """(n,) the first of them."""
+    overlap: Array | None
+    """(n, k, k) the matrix A, where gaps are to be filled across panels."""
+
+
+@dataclass(frozen=True)
+class PanelScores:
     """What one panel of features adds to the scores of some samples."""
 
     scores: Array
     features: int
     """How many features took part."""
-    gaps: Array | None = None
-    """(n,) how many of them are missing."""
-    first_gap: Array | None = None
-    """(n,) the first that is missing."""
-    overlap: Array | None = None
-    """(n, k, k) the matrix A."""
+    gaps: Gaps | None = None
 
 
 def trust(basis: Basis) -> Array:
@@ -47,19 +52,19 @@ def trust(basis: Basis) -> Array:
     return signal / (signal + level * max(np.sqrt(left) / 2, 1))
 
 
-def partial_scores(
+def panel_scores(
     basis: Basis,
-    values: Any,
+    values: Block,
     groups: Array | None,
-    dtype: np.dtype[Any],
+    dtype: np.dtype,
     fill: bool,
     whole: bool,
-) -> Partial:
+) -> PanelScores:
     """Project one panel. If it is the `whole` sample, gaps are filled here and now."""
     scores = basis.project(values, groups, dtype)
     features = int(np.count_nonzero(basis.present))
     if np.isfinite(scores).all():
-        return Partial(scores, features)
+        return PanelScores(scores, features)
     (n, k), m = scores.shape, len(basis.present)
     gaps, first = np.zeros(n, int), np.zeros(n, int)
     overlap = np.zeros((n, k, k)) if fill and not whole else None
@@ -79,8 +84,8 @@ def partial_scores(
         try:
             refuse_infinity(np.where(basis.present, piece, 0))
         except BadValue as bad:
-            raise BadValue(bad.kind, int(rows[bad.sample]), bad.feature, bad.features) from None
-        observed = np.nan_to_num(basis.standardise(piece, None if groups is None else groups[rows]))
+            raise bad.at(rows[bad.sample]) from None
+        observed = np.nan_to_num(basis.standardise(piece, pick(groups, rows)))
         found = np.dot(observed, basis.vectors.T)
         if overlap is not None:
             for row, where in zip(rows, absent, strict=True):
@@ -88,7 +93,7 @@ def partial_scores(
         scores[rows] = _filled(basis, found, absent) if fill and whole else found
     if overlap is not None:
         overlap[gaps == features] = np.dot(basis.vectors, basis.vectors.T)
-    return Partial(scores, features, gaps, first, overlap)
+    return PanelScores(scores, features, Gaps(gaps, first, overlap))
 
 
 def _filled(basis: Basis, scores: Array, absent: Array) -> Array:
@@ -110,22 +115,22 @@ def _filled(basis: Basis, scores: Array, absent: Array) -> Array:
     return scores
 
 
-def combine(parts: list[Partial], shares: Array | None, missing: Missing) -> Array:
+def combine(parts: list[PanelScores], shares: Array | None, missing: Missing) -> Array:
     """Add up the panels' scores. `shares` is D, needed to fill gaps across panels."""
     scores = parts[0].scores if len(parts) == 1 else np.sum([p.scores for p in parts], axis=0)
-    gappy = [part for part in parts if part.gaps is not None]
-    if not gappy:
+    gaps = [part.gaps for part in parts if part.gaps is not None]
+    if not gaps:
         return scores
-    gaps = np.sum([part.gaps for part in gappy], axis=0)  # type: ignore[arg-type]
-    blank = gaps == sum(part.features for part in parts)
-    partly = (gaps > 0) & ~blank
+    counts = np.sum([each.counts for each in gaps], axis=0)
+    blank = counts == sum(part.features for part in parts)
+    partly = (counts > 0) & ~blank
     if missing == "drop_samples":
         blank |= partly
     elif missing != "fill" and partly.any():
         row = int(partly.argmax())
-        feature = next(p.first_gap[row] for p in gappy if p.gaps[row])  # type: ignore[index]
-        raise BadValue("new gap", row, int(feature), int(gaps[row]))
-    elif overlaps := [part.overlap[partly] for part in gappy if part.overlap is not None]:
+        feature = next(each.first[row] for each in gaps if each.counts[row])
+        raise BadValue("new gap", row, int(feature), int(counts[row]))
+    elif overlaps := [each.overlap[partly] for each in gaps if each.overlap is not None]:
         system = np.eye(scores.shape[1]) - np.sum(overlaps, axis=0) * shares
         scores[partly] = np.linalg.solve(system, scores[partly, :, None])[..., 0]
     scores[blank] = np.nan

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -114,7 +113,7 @@ def _scatter(rows: Array, cells: Array, places: Array, out: Array) -> None:
     _clear(rows, len(places))
 
 
-def _aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """Zeros that begin on a line of the cache, so that no vector straddles two."""
     memory = np.zeros(math.prod(shape) * dtype.itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)

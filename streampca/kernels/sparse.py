@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from streampca.kernels.buffers import Array
+from streampca.kernels.buffers import Array, Sparse
 from streampca.kernels.jit import compiled
 
 
-def sparse_product(values: Any, data: Array, weighted: Array) -> Array:
+def sparse_product(values: Sparse, data: Array, weighted: Array) -> Array:
     """Σ wᵢ·xᵢxᵢᵀ of a CSR block with sorted indices, given its values plain and weighted."""
     m = values.shape[1]
     upper = np.zeros((m, m))

@@ -15,6 +15,10 @@ NEGLIGIBLE = 1e-13
 """Eigenvalues under this share of the first are rounding."""
 _TRACY_WIDOM = 2.42
 """The 99.5% point of the Tracy–Widom law for real matrices."""
+_TWO_STEPS_FROM = 512
+"""Above this size it pays to find the count from the eigenvalues alone, and then its vectors."""
+_SUBSET_FROM = 96
+"""Above this size a few eigenpairs are quicker to find than all."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class Wanted:
         if self.count == "auto":
             count = self._above_noise(values, trace)
         else:
-            count = int(np.searchsorted(np.cumsum(values), (self.count - 1e-12) * trace)) + 1
+            count = count_for_share(values, self.count, trace)
             if count == len(values):
                 return min(count, self.rank)
         return min(count, self.rank) if count < len(values) or complete else None
@@ -78,10 +82,10 @@ class Wanted:
         last = min(self.features, int(self.dof)) - 1
         for k, value in enumerate(values):
             # The last eigenvalue has none after it, and counts only against a known noise level.
-            known = k < last or self.floor >= 1
-            if not known or value <= self.edge(
-                self.level(values[: k + 1], trace) if k < last else 1, k
-            ):
+            if k >= last and self.floor < 1:
+                return k
+            level = self.level(values[: k + 1], trace) if k < last else 1
+            if value <= self.edge(level, k):
                 return k
         return len(values)
 
@@ -91,6 +95,11 @@ class Wanted:
         aspect = min(self.dof, self.features) / longer
         squared = np.maximum(values * self.dof / (longer * level), (1 + np.sqrt(aspect)) ** 2)
         return np.sqrt(np.maximum((squared - aspect - 1) ** 2 - 4 * aspect, 0)) / squared
+
+
+def count_for_share(values: Array, share: float, trace: float) -> int:
+    """The fewest leading eigenvalues that reach `share` of the trace, rounding aside."""
+    return int(np.searchsorted(np.cumsum(values), (share - 1e-12) * trace)) + 1
 
 
 def check_count(count: Count, samples: float, features: int) -> None:
@@ -105,9 +114,9 @@ def leading(matrix: Array, wanted: Wanted, spare: int = 0) -> Spectrum:
     if not np.isfinite(trace):
         raise DataError("The weighted values are too large for float64. Use larger units.")
     count = wanted.count if isinstance(wanted.count, int) else None
-    if size > 512 and wanted.count is not None and count is None:
+    if size > _TWO_STEPS_FROM and wanted.count is not None and count is None:
         count = wanted.choose(np.linalg.eigvalsh(matrix)[::-1], trace)
-    if size > 96 and count is not None and 0 < count + spare <= size // 4:
+    if size > _SUBSET_FROM and count is not None and 0 < count + spare <= size // 4:
         return _first(matrix, count + spare, trace)
     values, vectors = np.linalg.eigh(matrix)
     values, vectors = np.maximum(values[::-1], 0), vectors.T[::-1]

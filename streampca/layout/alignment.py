@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from streampca.engine.matrix import Matrix, Variable
-from streampca.engine.source import source_of
-from streampca.errors import DataError, OptionError
+from streampca.errors import DataError
 from streampca.kernels.buffers import Array
-from streampca.kernels.sums import BadValue
 from streampca.layout.geography import (
     in_convention_of,
     is_longitude,
@@ -22,84 +17,10 @@ from streampca.layout.geography import (
     map_axis,
     same_projection,
 )
-from streampca.layout.space import Dims, Part, Space, check_numbers, same_units, spell
+from streampca.layout.space import Part, Space, check_numbers, same_units
 
-
-@dataclass(frozen=True)
-class Places:
-    """Words for a place in the matrix. Small enough to travel with a graph."""
-
-    space: Space
-    sample_shape: tuple[Any, ...]
-    sample_coords: dict[Any, xr.Variable]
-    missing: str = "raise"
-
-    def __call__(self, bad: BadValue) -> DataError | OptionError:
-        dims, shape = self.space.sample_dims, self.sample_shape
-        place = self.space.name(bad.feature)
-        if bad.kind == "weight":
-            return OptionError(
-                f"weights has NaN, or no latitude is known, for features with values (first: "
-                f"{place}). Replace it, with 0 to ignore a feature."
-            )
-        if dims and not np.isnan(shape).any():
-            place += f" at {spell(dims, np.unravel_index(bad.sample, shape), self.sample_coords)}"
-        some = f"At least {bad.features:,} of {self.space.size:,} features have"
-        if bad.kind == "infinity":
-            return DataError(f"{some} infinite values (first: {place}). Replace them with NaN.")
-        verb, choices = "Pass", '"drop_samples" or "drop_features"'
-        if bad.kind != "gap":  # In new data, whose features the model has already fixed.
-            verb, choices = "Fit with", '"drop_samples"'
-        return DataError(
-            f"{some} gaps (first: {place} is NaN). {verb} "
-            f'missing={choices} to leave them out, or missing="fill" to estimate them.'
-        )
-
-
-@dataclass(frozen=True)
-class Arranged:
-    """Data with its own feature space, and where each of its features is in a model's."""
-
-    dataset: xr.Dataset
-    space: Space
-    order: Array | None = None
-    """None if the two agree."""
-
-    @cached_property
-    def sample_sizes(self) -> dict[Any, int]:
-        return {dim: self.dataset.sizes[dim] for dim in self.space.sample_dims}
-
-    @property
-    def sample_coords(self) -> dict[Any, xr.Variable]:
-        features = set(self.space.feature_dims)
-        variables = self.dataset.variables
-        return {
-            n: variables[n] for n in self.dataset.coords if not features & set(variables[n].dims)
-        }
-
-    @cached_property
-    def matrix(self) -> Matrix:
-        return Matrix(
-            tuple(
-                Variable(
-                    source_of(self.dataset.variables[part.name].data),
-                    tuple(part.dims.index(dim) for dim in self.space.sample_dims),
-                    tuple(part.dims.index(dim) for dim in part.feature_dims),
-                )
-                for part in self.space.parts
-            )
-        )
-
-    @property
-    def places(self) -> Places:
-        def short(coords: Any, dims: Dims) -> dict[Any, xr.Variable]:
-            return {d: coords[d] for d in dims if d in coords and coords[d].size <= 10**5}
-
-        space = replace(
-            self.space, coords=short(self.space.coords, self.space.feature_dims), attrs={}
-        )
-        samples = short(self.dataset.variables, space.sample_dims)
-        return Places(space, tuple(self.sample_sizes.values()), samples)
+Renames = dict[Hashable, Hashable]
+"""The data's feature dimensions, each with its name in the model."""
 
 
 def positions(labels: Array, known: Array, what: str) -> Array | None:
@@ -108,9 +29,8 @@ def positions(labels: Array, known: Array, what: str) -> Array | None:
         labels, known = labels.astype(np.float32), known.astype(np.float32)
     ours, theirs = (pd.Index(each, tupleize_cols=False) for each in (known, labels))
     if (ours.inferred_type == "string") != (theirs.inferred_type == "string"):
-        ours, theirs = (
-            pd.Index([str(x) for x in each]) for each in (ours, theirs)
-        )  # As in a file.
+        # As they would be in a file.
+        ours, theirs = (pd.Index([str(x) for x in each]) for each in (ours, theirs))
     # Labels that are all the same, like those of files that each call their band 1, say nothing.
     if ours.equals(theirs) or (len(ours) == len(theirs) > 1 and ours.nunique() == 1):
         return None
@@ -132,7 +52,7 @@ def positions(labels: Array, known: Array, what: str) -> Array | None:
     )
 
 
-def _by_position(variable: xr.Variable, part: Part) -> dict[Any, Any]:
+def _by_position(variable: xr.Variable, part: Part) -> Renames:
     """New names for the dimensions of data that has none of its own."""
     count = len(part.feature_dims)
     axes = [part.dims.index(dim) for dim in part.feature_dims]
@@ -156,7 +76,7 @@ def _alike(given: xr.Variable, known: xr.Variable) -> bool:
 
 
 def _order(
-    variable: xr.Variable, dataset: xr.Dataset, part: Part, space: Space, names: dict[Any, Any]
+    variable: xr.Variable, dataset: xr.Dataset, part: Part, space: Space, names: Renames
 ) -> Array | None:
     """The position in `part` of each of the variable's features. `names` maps its dimensions."""
     index, moved = np.arange(part.size).reshape(part.shape), {}
@@ -174,11 +94,11 @@ def _order(
                 f"The data has {variable.sizes[dim]} features along {dim!r}, not "
                 f"{part.shape[axis]}. Give the same features as in the fit."
             )
-    for name, known in space.coords.items():  # Such as wavelengths, or a curved grid's latitudes.
-        along = set(known.dims)
+    for name, label in space.coords.items():  # Such as wavelengths, or a curved grid's latitudes.
+        along = set(label.dims)
         if name in dataset.coords and name not in names and along and along <= set(names):
-            known = known.isel({dim: moved[dim] for dim in along if dim in moved})
-            if not _alike(dataset.variables[name], known):
+            label = label.isel({dim: moved[dim] for dim in along if dim in moved})
+            if not _alike(dataset.variables[name], label):
                 raise DataError(
                     f"The coordinate {name!r} differs. Select or interpolate the data to the same "
                     f"{name}, or drop that coordinate."
@@ -189,7 +109,7 @@ def _order(
 
 def _feature_names(
     variable: xr.Variable, dataset: xr.Dataset, part: Part, space: Space, plain: bool
-) -> dict[Any, Any]:
+) -> Renames:
     """The variable's feature dimensions, each with its name in `part`."""
     labelled = "feature" in dataset.coords and "feature" in space.coords
     table = labelled and part.feature_dims == ("feature",)
@@ -225,15 +145,20 @@ def _refuse_other_projection(dataset: xr.Dataset, space: Space) -> None:
             raise DataError("The data has another projection. Reproject it to the same grid.")
 
 
-def align(dataset: xr.Dataset, space: Space, several: bool, plain: bool) -> Arranged:
-    """Match the data's features with `space`, or refuse. `plain` data has no dimension names."""
+def align(
+    dataset: xr.Dataset, space: Space, several: bool, plain: bool
+) -> tuple[Space, Array | None]:
+    """Match the data's features with `space`, or refuse. `plain` data has no dimension names.
+
+    It gives the data's own space, and where each of its features is in `space`, if they differ.
+    """
     names = [part.name for part in space.parts]
     if not several and len(names) == 1:
         names = list(dataset.data_vars)
     elif lacking := [name for name in names if name not in dataset.data_vars]:
         raise DataError(f"The data lacks the variable {lacking[0]!r}. Give a Dataset with {names}.")
     _refuse_other_projection(dataset, space)
-    parts, orders, samples = list[Part](), [], tuple[Any, ...]()
+    parts, orders, samples = list[Part](), [], tuple[Hashable, ...]()
     for name, part in zip(names, space.parts, strict=True):
         variable = dataset.variables[name]
         check_numbers("The data", variable.dtype)
@@ -253,4 +178,4 @@ def align(dataset: xr.Dataset, space: Space, several: bool, plain: bool) -> Arra
     labels = {name: dataset.variables[name] for name in dataset.coords}
     coords = {name: x for name, x in labels.items() if not set(x.dims) & set(samples)}
     own = Space(tuple(parts), samples, coords, dict(dataset.attrs), several)
-    return Arranged(dataset, own, _joined(orders, parts))
+    return own, _joined(orders, parts)

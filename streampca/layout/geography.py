@@ -9,7 +9,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from streampca.engine.source import Source
+from streampca.kernels.buffers import Array
+
 Attributes = Mapping[Any, Any]
+BOUNDS = ("bounds", "climatology")
+"""The attributes by which a coordinate names the edges of its cells."""
 _DEGREES = re.compile(r"(deg(ree)?s?|°)[ _]?(?P<towards>n|north|e|east)?", re.IGNORECASE)
 ROUNDING = 1e-4
 """Degrees by which float32 may miss a longitude, after a change of convention."""
@@ -51,7 +56,7 @@ def is_longitude(name: Hashable, attrs: Attributes) -> bool:
     return _towards(attrs) == "e" or (named and _in_degrees(attrs))
 
 
-def in_convention_of(known: np.ndarray, longitudes: np.ndarray) -> np.ndarray:
+def in_convention_of(known: Array, longitudes: Array) -> Array:
     """Longitudes that are whole turns away from one of `known` become that one."""
     if known.dtype.kind not in "iuf" or np.isin(longitudes, known).all():
         return longitudes
@@ -63,8 +68,8 @@ def in_convention_of(known: np.ndarray, longitudes: np.ndarray) -> np.ndarray:
     return known[nearest] if matched and turned else longitudes
 
 
-def holds_dates(values: Any) -> bool:
-    """For an array of numpy's dates or cftime's."""
+def holds_dates(values: Array | Source) -> bool:
+    """For numpy's dates or cftime's."""
     if values.dtype.kind != "O" or not isinstance(values, np.ndarray):
         return bool(values.dtype.kind == "M")
     return bool(values.size) and hasattr(values.flat[0], "calendar")

@@ -3,37 +3,42 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Number
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from streampca.engine.matrix import Axes
 from streampca.errors import DataError, OptionError
 from streampca.kernels.buffers import Array
+from streampca.layout.data import Data, Labelled, Variables
+from streampca.layout.geography import Attributes
 from streampca.options import SplitOptions, suggest
 
-Dims = tuple[Any, ...]
+Dims = tuple[Hashable, ...]
 
 
 @dataclass(frozen=True)
 class Part:
     """One variable's share of the features."""
 
-    name: Any
+    name: Hashable
     dims: Dims
     """All of its dimensions, in the data's order."""
     feature_dims: Dims
     shape: tuple[int, ...]
     """Along `feature_dims`."""
-    attrs: dict[Any, Any]
+    attrs: Attributes
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def axes(self, sample_dims: Dims) -> Axes:
+        return Axes.of(self.dims, sample_dims, self.feature_dims)
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,9 @@ class Space:
 
     parts: tuple[Part, ...]
     sample_dims: Dims
-    coords: dict[Any, xr.Variable] = field(default_factory=dict)
+    coords: Variables = field(default_factory=dict)
     """Every coordinate that does not vary with the samples."""
-    attrs: dict[Any, Any] = field(default_factory=dict)
+    attrs: Attributes = field(default_factory=dict)
     several: bool = False
     """Whether results are Datasets."""
 
@@ -56,6 +61,14 @@ class Space:
     def feature_dims(self) -> Dims:
         return tuple(dict.fromkeys(dim for part in self.parts for dim in part.feature_dims))
 
+    def sample_sizes(self, dataset: xr.Dataset) -> dict[Hashable, int]:
+        return {dim: dataset.sizes[dim] for dim in self.sample_dims}
+
+    def sample_coords(self, dataset: xr.Dataset) -> dict[Hashable, xr.Variable]:
+        """Every coordinate that does not vary with the features."""
+        labels = {name: dataset.variables[name] for name in dataset.coords}
+        return {name: x for name, x in labels.items() if not set(self.feature_dims) & set(x.dims)}
+
     def pieces(self, flat: Array) -> list[Array]:
         """(…, m) as one array (…, *shape) per variable."""
         pieces = np.split(flat, np.cumsum([part.size for part in self.parts])[:-1], axis=-1)
@@ -63,17 +76,16 @@ class Space:
             x.reshape(*flat.shape[:-1], *p.shape) for x, p in zip(pieces, self.parts, strict=True)
         ]
 
-    def label(self, flat: Array, lead: dict[Any, Any] | None = None, units: bool = True) -> Any:
+    def label(
+        self, flat: Array, lead: Mapping[Hashable, Array] | None = None, units: bool = True
+    ) -> Labelled:
         """(…, m) as a read-only xarray object. `lead` labels the leading axes."""
         lead, variables = lead or {}, {}
         for part, values in zip(self.parts, self.pieces(flat), strict=True):
             values = values.view()
             values.flags.writeable = False
-            variables[part.name] = (
-                (*lead, *part.feature_dims),
-                values,
-                part.attrs if units else {},
-            )
+            attrs = part.attrs if units else {}
+            variables[part.name] = ((*lead, *part.feature_dims), values, attrs)
         dataset = xr.Dataset(variables, {**self.coords, **lead})
         return dataset if self.several else dataset[self.parts[0].name]
 
@@ -87,15 +99,19 @@ class Space:
         return f"{part.name} {place}".strip() if self.several else place
 
 
-def spell(dims: Dims, index: Sequence[Any], coords: Any) -> str:
-    def label(dim: Hashable, at: int) -> Any:
+def spell(dims: Dims, index: Sequence[int | np.integer], coords: Mapping) -> str:
+    """A place in words, such as "y=7, x=31"."""
+
+    def label(dim: Hashable, at: int | np.integer) -> object:
         value = coords[dim].values[at] if dim in coords else at
         return np.datetime_as_string(value, "auto") if isinstance(value, np.datetime64) else value
 
     return ", ".join(f"{dim}={label(dim, at)!s}" for dim, at in zip(dims, index, strict=True))
 
 
-def named_dims(given: Sequence[Any], dims: Dims, option: str, coords: Any = ()) -> Dims:
+def named_dims(
+    given: Sequence[Hashable], dims: Dims, option: str, coords: Mapping | None = None
+) -> Dims:
     """Dimensions from names, axis numbers, or names of 1-D coordinates."""
     found = []
     for name in given:
@@ -103,13 +119,29 @@ def named_dims(given: Sequence[Any], dims: Dims, option: str, coords: Any = ()) 
             found.append(name)
         elif isinstance(name, int) and -len(dims) <= name < len(dims):
             found.append(dims[name])
-        elif name in coords and len(along := coords[name].dims) == 1 and along[0] in dims:
+        elif (
+            coords and name in coords and len(along := coords[name].dims) == 1 and along[0] in dims
+        ):
             found.append(along[0])
         else:
             raise OptionError(
                 f"{option}: there is no dimension {name!r} here. {suggest(name, dims)}"
             )
     return tuple(found)
+
+
+def coordinate(dataset: xr.Dataset, name: str, option: str) -> xr.DataArray:
+    """A coordinate, a part of one such as "time.month", or a variable that is no feature."""
+    try:
+        return dataset[name]
+    except (KeyError, AttributeError):
+        stem = name.partition(".")[0]
+        cause = suggest(name, dataset.coords)
+        if stem != name and stem in dataset.coords:
+            cause = (
+                f"{stem!r} holds no dates, or dates have no such part. Convert it to dates first."
+            )
+        raise OptionError(f"{option}: the data has no coordinate {name!r}. {cause}") from None
 
 
 def _advice(dims: Dims) -> str:
@@ -123,44 +155,43 @@ def _advice(dims: Dims) -> str:
     return "Name those that count samples as sample_dims, or the others as feature_dims."
 
 
-def _sample_dims(variables: dict[Any, xr.Variable], options: SplitOptions, plain: bool) -> Dims:
+def _usual_feature_dims(dims: Dims, variables: int, plain: bool) -> Dims:
+    """Where the user names none, and the data leaves no doubt."""
+    if "feature" in dims and len(dims) > 1:
+        return ("feature",)
+    if len(dims) == 2 or (plain and len(dims) > 2):
+        return dims[-1:]
+    if len(dims) == 1 and variables > 1:
+        return ()  # Each variable is one feature.
+    if len(dims) < 2:
+        raise DataError(
+            "The data has one dimension; PCA needs samples and features. Reshape it to 2-D."
+        )
+    raise OptionError(f"The data has the dimensions {dims}. {_advice(dims)}")
+
+
+def _sample_dims(variables: Variables, options: SplitOptions, plain: bool) -> Dims:
     widest = max(variables.values(), key=lambda variable: variable.ndim).dims
     dims = tuple(dict.fromkeys((*widest, *(d for v in variables.values() for d in v.dims))))
-    samples, features = (
-        None if given is None else named_dims(given, dims, option)
-        for option, given in (
-            ("sample_dims", options.sample_dims),
-            ("feature_dims", options.feature_dims),
-        )
-    )
-    if (
-        samples is not None
-        and features is not None
-        and sorted(map(str, samples + features)) != sorted(map(str, dims))
-    ):
+    samples = features = None
+    if options.sample_dims is not None:
+        samples = named_dims(options.sample_dims, dims, "sample_dims")
+    if options.feature_dims is not None:
+        features = named_dims(options.feature_dims, dims, "feature_dims")
+    if samples is None:
+        if features is None:
+            features = _usual_feature_dims(dims, len(variables), plain)
+        samples = tuple(dim for dim in widest if dim not in features)
+    elif features is not None and sorted(map(str, samples + features)) != sorted(map(str, dims)):
         raise OptionError(
             f"sample_dims and feature_dims must name each of {dims} once. Give only one of them."
         )
-    if samples is None and features is None:
-        if "feature" in dims and len(dims) > 1:
-            features = ("feature",)
-        elif len(dims) == 2 or (plain and len(dims) > 2):
-            features = dims[-1:]
-        elif len(dims) == 1 and len(variables) > 1:
-            features = ()
-        elif len(dims) < 2:
-            raise DataError(
-                "The data has one dimension; PCA needs samples and features. Reshape it to 2-D."
-            )
-        else:
-            raise OptionError(f"The data has the dimensions {dims}. {_advice(dims)}")
-    chosen = tuple(d for d in widest if d not in features) if samples is None else samples  # type: ignore[operator]
-    if not chosen:
+    if not samples:
         raise OptionError(f"None of the dimensions {dims} is left for the samples.")
-    return tuple(dim for dim in dims if dim in chosen)
+    return tuple(dim for dim in dims if dim in samples)
 
 
-def as_array(given: Any, remedy: str) -> Array:
+def as_array(given: object, remedy: str) -> Array:
     """Numbers in memory, with their mask. numpy would index any other object without end."""
     item, masked = given, False
     while isinstance(item, list | tuple) and item:
@@ -177,7 +208,7 @@ def as_array(given: Any, remedy: str) -> Array:
     return values if np.ma.is_masked(values) else np.asarray(values)
 
 
-def check_numbers(name: Any, dtype: Any) -> None:
+def check_numbers(name: Hashable, dtype: np.dtype) -> None:
     if dtype.kind == "c":
         raise DataError(
             f"{name} is complex. Give its real and imaginary parts as separate features."
@@ -188,16 +219,15 @@ def check_numbers(name: Any, dtype: Any) -> None:
         )
 
 
-def find_space(
-    dataset: xr.Dataset, options: SplitOptions, several: bool, plain: bool = False
-) -> Space:
+def find_space(data: Data, options: SplitOptions) -> Space:
     """Split the data into samples and features."""
+    dataset, several = data.dataset, data.several
     variables = {name: dataset.variables[name] for name in dataset.data_vars}
     if several:
         variables = {n: v for n, v in variables.items() if v.ndim and v.dtype.kind in "biufc"}
     if not variables:
         raise DataError("The data has no variable of numbers.")
-    samples = _sample_dims(variables, options, plain)
+    samples = _sample_dims(variables, options, data.plain)
     parts = []
     for name, variable in variables.items():
         dims = tuple(dim for dim in variable.dims if dim not in samples)
@@ -217,6 +247,6 @@ def find_space(
     return Space(tuple(parts), samples, coords, dict(dataset.attrs), several)
 
 
-def same_units(a: Any, b: Any) -> bool:
+def same_units(a: object, b: object) -> bool:
     """Whether two declared units agree. An undeclared one agrees with any."""
     return not a or not b or "".join(str(a).lower().split()) == "".join(str(b).lower().split())

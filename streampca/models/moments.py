@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from streampca.errors import DataError
+from streampca.io.location import PathLike
+from streampca.io.marks import Json
+from streampca.kernels.bad_values import BadValue
 from streampca.kernels.buffers import Array
-from streampca.kernels.sums import BadValue, Sums, merge, regroup, take
-from streampca.layout.alignment import Places, align
+from streampca.kernels.summary import Summary, merge
+from streampca.layout.alignment import align
+from streampca.layout.data import UNNAMED, Labelled
+from streampca.layout.groups import Grouping
+from streampca.layout.places import Places
 from streampca.layout.space import Space
 from streampca.models.store import Saved
-from streampca.models.training import Grouping
 from streampca.options import Missing
-from streampca.solvers.problem import variance
+from streampca.signatures import StorageOptions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Moments:
     """Count, mean and covariance in float64. Made by `moments`; `a + b` and `sum` merge them.
+
+    They are in memory, so neither merging them nor `fit` on them reads any data.
 
     Examples
     --------
@@ -31,117 +37,134 @@ class Moments:
     array([0.8, 0.2])
     """
 
-    sums: Sums
+    summary: Summary
     space: Space
     grouping: Grouping | None
     missing: Missing
     resolution: float
-    made: dict[str, Any] = field(default_factory=dict)
+    """The relative spacing of the data's dtype."""
+    made: Json = field(default_factory=dict)
+    """The version, settings and input of the pass."""
     inputs: tuple[str, ...] = ()
 
     @property
     def count(self) -> float:
         """The number of samples, or their total weight."""
-        return int(total) if (total := self.sums.total).is_integer() else total
+        total = self.summary.sums.total
+        return int(total) if total.is_integer() else total
 
     def _present(self, values: Array | float) -> Array:
-        return np.where(self.sums.present, values, np.nan)
+        return np.where(self.summary.coverage.present, values, np.nan)
 
     @property
-    def mean(self) -> Any:
-        means = self._present(self.sums.shift + self.sums.offset)
-        return (
-            self.space.label(means, self.grouping.lead)
-            if self.grouping
-            else self.space.label(means[0])
-        )
+    def mean(self) -> Labelled:
+        """(features…), or (group, features…) if there are groups."""
+        means = self._present(self.summary.sums.means)
+        if self.grouping:
+            return self.space.label(means, self.grouping.lead)
+        return self.space.label(means[0])
 
     @property
-    def std(self) -> Any:
-        return self.space.label(
-            self._present(np.sqrt(variance(self.sums)) if self.count > 1 else np.nan)
-        )
+    def std(self) -> Labelled:
+        """(features…) standard deviations, from n − 1."""
+        deviation = np.sqrt(self.summary.variance) if self.count > 1 else np.nan
+        return self.space.label(self._present(deviation))
 
     @property
     def covariance(self) -> xr.DataArray:
         """(m, m), divided by n − 1. Features of several dimensions are flattened in C order."""
-        values = self._present(self._present(self.sums.scatter).T) / (
-            self.count - 1 if self.count > 1 else np.nan
-        )
+        scatter = self._present(self._present(self.summary.sums.scatter).T)
+        values = scatter / (self.count - 1 if self.count > 1 else np.nan)
         values.flags.writeable = False
         simple = len(self.space.parts) == len(self.space.feature_dims) == 1
         dim = self.space.feature_dims[0] if simple else "feature"
-        dims = (dim, f"{dim}_2")
-        labels = (
-            dict.fromkeys(dims, self.space.coords[dim].values)
-            if simple and dim in self.space.coords
-            else {}
-        )
+        dims, labels = (dim, f"{dim}_2"), {}
+        if simple and dim in self.space.coords:
+            labels = dict.fromkeys(dims, self.space.coords[dim].values)
         return xr.DataArray(values, labels, dims, "covariance")
 
-    def __add__(self, other: Any) -> Moments:
+    def _in_order_of(self, space: Space) -> Summary:
+        example = self.space.label(np.zeros(self.space.size))
+        if isinstance(example, xr.DataArray):
+            example = example.to_dataset(name=UNNAMED)
+        _, order = align(example, space, self.space.several, plain=False)
+        return self.summary if order is None else self.summary.columns(np.argsort(order))
+
+    def __add__(self, other: Moments | int) -> Moments:
         if isinstance(other, int) and other == 0:  # Where `sum` starts.
             return self
         if not isinstance(other, Moments):
             return NotImplemented
-        names = [each.grouping and each.grouping.name for each in (self, other)]
-        if names[0] != names[1] or self.missing != other.missing:
+        our_groups, their_groups = (x.grouping and x.grouping.name for x in (self, other))
+        if our_groups != their_groups or self.missing != other.missing:
             raise DataError(
                 "Moments merge only if they were made with the same `center` and `missing`."
             )
-        example = other.space.label(np.zeros(other.space.size))
-        example = example if other.space.several else example.to_dataset(name="data")
-        order = align(example, self.space, other.space.several, plain=False).order
-        a, b, grouping = (
-            self.sums,
-            other.sums if order is None else take(other.sums, np.argsort(order)),
-            None,
-        )
+        ours, theirs, grouping = self.summary, other._in_order_of(self.space), None
         if self.grouping and other.grouping:
-            grouping = replace(
-                self.grouping, labels=np.union1d(self.grouping.labels, other.grouping.labels)
-            )
-            a, b = (
-                regroup(sums, np.searchsorted(grouping.labels, own.labels), len(grouping.labels))
-                for sums, own in ((a, self.grouping), (b, other.grouping))
-            )
+            labels = np.union1d(self.grouping.labels, other.grouping.labels)
+            grouping = replace(self.grouping, labels=labels)
+            ours = _regrouped(ours, self.grouping, grouping)
+            theirs = _regrouped(theirs, other.grouping, grouping)
         try:
-            sums = merge(a, b, self.missing)
+            summary = merge(ours, theirs, self.missing)
         except BadValue as bad:
-            raise Places(self.space, (np.nan,), {})(bad) from None
-        made = {**self.made, "input": [*self.made.get("input", []), *other.made.get("input", [])]}
-        return Moments(
-            sums,
-            self.space,
-            grouping,
-            self.missing,
-            max(self.resolution, other.resolution),
-            made,
-            self.inputs + other.inputs,
+            raise Places(self.space)(bad) from None
+        listed = [*self.made.get("input", []), *other.made.get("input", [])]
+        return replace(
+            self,
+            summary=summary,
+            grouping=grouping,
+            resolution=max(self.resolution, other.resolution),
+            made={**self.made, "input": listed},
+            inputs=self.inputs + other.inputs,
         )
 
     __radd__ = __add__
 
-    def save(self, path: Any, overwrite: bool = False, storage_options: Any = None) -> None:
-        """Write the moments as a zarr store, which `load` reads."""
-        self.saved().save(path, overwrite, storage_options, self.inputs)
+    def save(
+        self, path: PathLike, overwrite: bool = False, storage_options: StorageOptions = None
+    ) -> None:
+        """Write the moments as a zarr store, which `load` reads.
 
-    def saved(self) -> Saved:
-        stored = self.sums.to_arrays()
-        figures = {name: x.item() for name, x in stored.items() if not x.ndim}
-        figures |= {"missing": self.missing, "resolution": self.resolution}
-        arrays = {name: x for name, x in stored.items() if x.ndim}
-        return Saved("moments", arrays, figures, self.space, self.grouping, self.made)
+        Parameters
+        ----------
+        path : str or path
+            A folder to make, or a URL.
+        overwrite : bool
+            Replace a store that streampca wrote.
+        storage_options : dict, optional
+            Settings for fsspec.
 
-    @classmethod
-    def restored(cls, saved: Saved) -> Moments:
-        figures = saved.figures
-        sums = Sums.from_arrays(
-            {name: np.asarray(x) for name, x in {**saved.arrays, **figures}.items()}
-        )
-        return cls(
-            sums, saved.space, saved.grouping, figures["missing"], figures["resolution"], saved.made
-        )
+        Examples
+        --------
+        >>> import tempfile, streampca as spca
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     spca.moments([[8, 6], [-3, 4]]).save(f"{folder}/moments.zarr")
+        ...     spca.load(f"{folder}/moments.zarr")
+        Moments of 2 features, from 2 samples
+        """
+        saved_moments(self).save(path, overwrite, storage_options, self.inputs)
 
     def __repr__(self) -> str:
         return f"Moments of {self.space.size:,} features, from {self.count:,.10g} samples"
+
+
+def _regrouped(summary: Summary, own: Grouping, wider: Grouping) -> Summary:
+    places = np.searchsorted(wider.labels, own.labels)
+    return replace(summary, sums=summary.sums.regrouped(places, len(wider.labels)))
+
+
+def saved_moments(moments: Moments) -> Saved:
+    stored = moments.summary.to_arrays()
+    figures = {name: x.item() for name, x in stored.items() if not x.ndim}
+    figures |= {"missing": moments.missing, "resolution": moments.resolution}
+    arrays = {name: x for name, x in stored.items() if x.ndim}
+    return Saved("moments", arrays, figures, moments.space, moments.grouping, moments.made)
+
+
+def moments_from_saved(saved: Saved) -> Moments:
+    figures = {name: np.asarray(x) for name, x in saved.figures.items()}
+    summary = Summary.from_arrays(saved.arrays | figures)
+    missing, resolution = saved.figures["missing"], saved.figures["resolution"]
+    return Moments(summary, saved.space, saved.grouping, missing, resolution, saved.made)

@@ -1,51 +1,73 @@
-"""`Model`: the result of a fit, and everything that it can do."""
+"""`Model`: the result of a fit. Its methods check their options and hand the work on."""
 
 from __future__ import annotations
 
-from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TypeVar, overload
 
+import dask.array as da
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from streampca.engine.projection import Projection
 from streampca.errors import OptionError
+from streampca.io.containers import DataLike, wrap
+from streampca.io.location import PathLike
+from streampca.io.marks import Json
 from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array, result_dtype
-from streampca.kernels.spectrum import Wanted, sum_of_squares
-from streampca.kernels.sums import BadValue
+from streampca.kernels.buffers import Array
+from streampca.kernels.spectrum import count_for_share, sum_of_squares
+from streampca.layout.data import Labelled, Result
+from streampca.layout.groups import Grouping
 from streampca.layout.space import Space
-from streampca.models import augmentation as augmenting
-from streampca.models import inverse as restoring
-from streampca.models import projector as applying
+from streampca.models.augmentation import augment
+from streampca.models.inverse import inverse_transform
+from streampca.models.outliers import Spread, contributions, outliers
+from streampca.models.projector import Projector, component_numbers, denoise, transform
+from streampca.models.small_arrays import small_scores
 from streampca.models.store import Saved
-from streampca.models.training import QUICK_VALUES, Grouping
 from streampca.options import (
     AugmentOptions,
     CompressOptions,
+    Count,
     DenoiseOptions,
     Missing,
+    Name,
     OutlierOptions,
     parse,
 )
+from streampca.signatures import Names, StorageOptions
+
+SameKind = TypeVar("SameKind", Array, da.Array, xr.DataArray, pd.DataFrame)
+"""The kinds of data whose results are of that same class."""
+_SHOWN_ROWS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """Principal components and the means and scales that go with them. Made by `fit`.
+    """Principal components, and the means and scales that go with them. Made by `fit`.
 
     Its arrays are read-only xarray objects. Methods that take data match it to the model's
-    features by label, and give back the same kind of object: computed for arrays and frames in
-    memory, lazy for everything else.
+    features by label, and give back the same kind of object. Results for arrays and frames in
+    memory are computed at once. All others are lazy, and take one pass when they are computed.
+
+    Attributes
+    ----------
+    n_samples : int or float
+        How many samples were fitted, or their total weight.
+    dropped_samples, dropped_features : int
+        How many were left out for their gaps. Those without any value do not count.
+    total_variance : float
+        Of all features, after scaling and weighting.
 
     Examples
     --------
     >>> import streampca as spca
     >>> model = spca.fit([[8, 6], [-8, -6], [-3, 4], [3, -4]])
-    >>> model.transform([[8.0, 6.0]]).round(6) + 0
-    array([[10.,  0.]])
+    >>> model.explained_variance_ratio.values.round(6)
+    array([0.8, 0.2])
     """
 
     basis: Basis
@@ -54,245 +76,403 @@ class Model:
     noise_deviation: Array | None
     grouping: Grouping | None
     n_samples: float
-    """How many samples were fitted, or their total weight."""
     total_variance: float
-    """After scaling and weighting."""
     rest_squares: float
     """The sum of the squared eigenvalues that were not kept, which the limit of Q needs."""
     noise_edge: float
     """The largest eigenvalue that noise alone would give."""
     missing: Missing = "raise"
     dropped_samples: int = 0
-    """Left out for their gaps. Samples without any value do not count."""
     dropped_features: int = 0
-    made: dict[str, Any] = field(default_factory=dict)
+    made: Json = field(default_factory=dict)
     """The version, settings and input of the fit."""
     inputs: tuple[str, ...] = ()
+    """The files of the fit, which saving must not replace."""
     memory: int | None = None
+
+    @cached_property
+    def projector(self) -> Projector:
+        """The part of the model that is applied to data."""
+        return Projector(self.basis, self.space, self.grouping, self.missing, self.memory)
+
+    @property
+    def _spread(self) -> Spread:
+        return Spread(self.n_samples, self.total_variance, self.rest_squares)
 
     @property
     def n_components(self) -> int:
+        """k, the number of components."""
         return len(self.basis.variance)
 
-    @cached_property
-    def numbers(self) -> Array:
-        """The labels of the components."""
-        return np.arange(1, self.n_components + 1)
+    @property
+    def _lead(self) -> dict[Hashable, Array]:
+        return {"component": component_numbers(self.basis)}
 
     def _by_feature(
-        self, values: Array, lead: dict[str, Any] | None = None, units: bool = True
-    ) -> Any:
-        present = (
-            values if self.basis.absent is None else np.where(self.basis.present, values, np.nan)
-        )
-        return self.space.label(present, lead, units)
+        self, values: Array, lead: dict[Hashable, Array] | None = None, units: bool = True
+    ) -> Labelled:
+        if self.basis.absent is not None:
+            values = np.where(self.basis.present, values, np.nan)
+        return self.space.label(values, lead, units)
 
     def _by_component(self, values: Array, name: str) -> xr.DataArray:
         values = values.copy()
         values.flags.writeable = False
-        return xr.DataArray(values, {"component": self.numbers}, ["component"], name)
+        return xr.DataArray(values, self._lead, ["component"], name)
 
     @property
-    def mean(self) -> Any:
-        """What is subtracted from each feature, per group if there are groups; 0 if uncentred."""
-        means = self.basis.shift + self.basis.offset
-        return (
-            self._by_feature(means, self.grouping.lead)
-            if self.grouping
-            else self._by_feature(means[0])
-        )
+    def mean(self) -> Labelled:
+        """(features…) what is subtracted, or (group, features…) with groups. 0 if uncentred."""
+        if self.grouping:
+            return self._by_feature(self.basis.means, self.grouping.lead)
+        return self._by_feature(self.basis.means[0])
 
     @property
-    def std(self) -> Any:
-        """Each feature's standard deviation."""
+    def std(self) -> Labelled:
+        """(features…) each feature's standard deviation."""
         return self._by_feature(self.deviation)
 
     @property
-    def noise(self) -> Any:
-        """The standard deviation of each feature's noise, for `scale="noise"` or "auto"."""
+    def noise(self) -> Labelled | None:
+        """(features…) the standard deviation of the noise, under `scale="noise"` or "auto"."""
         return None if self.noise_deviation is None else self._by_feature(self.noise_deviation)
 
     @property
-    def components(self) -> Any:
+    def components(self) -> Labelled:
         """(component, features…), orthonormal after scaling and weighting."""
-        return self._by_feature(self.basis.vectors, {"component": self.numbers}, units=False)
+        return self._by_feature(self.basis.vectors, self._lead, units=False)
 
     @property
-    def patterns(self) -> Any:
-        """The components in the data's units, per standard deviation of the score."""
+    def patterns(self) -> Labelled:
+        """(component, features…) in the data's units, per standard deviation of the score."""
         patterns = self.basis.vectors * np.sqrt(self.basis.variance)[:, None] * self.basis.unit
-        return self._by_feature(patterns, {"component": self.numbers})
+        return self._by_feature(patterns, self._lead)
 
     @property
     def explained_variance(self) -> xr.DataArray:
+        """(component) the variance of the scores, from n − 1."""
         return self._by_component(self.basis.variance, "explained_variance")
 
     @property
     def explained_variance_ratio(self) -> xr.DataArray:
-        return self._by_component(
-            self.basis.variance / self.total_variance, "explained_variance_ratio"
-        )
+        """(component) the share of `total_variance`."""
+        shares = self.basis.variance / self.total_variance
+        return self._by_component(shares, "explained_variance_ratio")
 
     @property
     def singular_values(self) -> xr.DataArray:
-        return self._by_component(
-            np.sqrt(self.basis.variance * (self.n_samples - 1)), "singular_values"
-        )
+        """(component) of the centred, scaled and weighted matrix."""
+        values = np.sqrt(self.basis.variance * (self.n_samples - 1))
+        return self._by_component(values, "singular_values")
 
-    def truncate(self, k: int | float) -> Model:
-        """The model with its first k components, or with the fewest that reach the share k."""
-        asked, variance = (
+    def truncate(self, k: Count) -> Model:
+        """The model with fewer components. No data is read.
+
+        Parameters
+        ----------
+        k : int or float
+            A count, or a share of the variance in (0, 1] for the fewest that reach it.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> import streampca as spca
+        >>> spca.fit([[8, 6], [-8, -6], [-3, 4], [3, -4]]).truncate(0.75).n_components
+        1
+        """
+        count, variance = (
             parse(CompressOptions, {"n_components": k}).n_components,
             self.basis.variance,
         )
-        count = asked if isinstance(asked, int) else None
-        if isinstance(asked, float) and variance.sum() >= (asked - 1e-12) * self.total_variance:
-            count = Wanted(asked, 1, 1, len(variance)).choose(variance, self.total_variance)
-        if count is None or count > len(variance):
+        if isinstance(count, float):
+            count = count_for_share(variance, count, self.total_variance)
+        if not isinstance(count, int) or count > len(variance):
             raise OptionError(
                 f"Cannot truncate to {k!r}: the model has {len(variance)} components with "
                 f"{variance.sum() / self.total_variance:.2%} of the variance. Fit more."
             )
-        rest = max(int(self.basis.present.sum()) - count, 1)
-        level = self.basis.level + float((variance[count:] - self.basis.level).sum()) / rest
-        level = level if self.noise_deviation is None else self.basis.level
+        level, cut = self.basis.level, variance[count:]
+        if self.noise_deviation is None:  # What is cut off joins what the components leave.
+            directions = max(int(self.basis.present.sum()) - count, 1)
+            level += float((cut - level).sum()) / directions
         basis = replace(self.basis.truncate(count), level=level)
-        squares = self.rest_squares + sum_of_squares(variance[count:])
-        return replace(self, basis=basis, rest_squares=squares)
+        return replace(self, basis=basis, rest_squares=self.rest_squares + sum_of_squares(cut))
 
-    def transform(self, data: Any, whiten: bool = False) -> Any:
-        """Scores, shaped (samples…, component). With `whiten`, each has unit variance."""
-        if self._takes_plainly(data):
-            with suppress(BadValue):
-                rows = data.reshape(-1, data.shape[-1])
-                scores = Projection(self.basis, self.missing, result_dtype(data.dtype)).scores(
-                    rows, None
-                )
-                if whiten:
-                    scores *= self.basis.whitening
-                return scores.reshape(*data.shape[:-1], self.n_components)
-        return applying.transform(self, data, whiten)
+    @overload
+    def transform(self, data: SameKind, whiten: bool = False) -> SameKind: ...
+    @overload
+    def transform(self, data: DataLike, whiten: bool = False) -> Result: ...
+    def transform(self, data: DataLike, whiten: bool = False) -> Result:
+        """Project data onto the components.
 
-    def _takes_plainly(self, data: Any) -> bool:
-        part = self.space.parts[0]
-        small = (
-            type(data) is np.ndarray and 0 < data.size <= QUICK_VALUES and data.dtype.kind in "iuf"
-        )
-        last = part.feature_dims == part.dims[-1:] and len(self.space.parts) == 1
-        return small and last and data.shape[-1:] == part.shape and self.grouping is None
+        Parameters
+        ----------
+        data : array, frame, xarray object or path
+            Any number of samples, with the model's features.
+        whiten : bool
+            Give each component's scores unit variance.
 
-    def inverse_transform(self, scores: Any, whiten: bool = False) -> Any:
-        """Data in its own units from scores, which may cover only some of the components."""
-        return restoring.inverse_transform(self, scores, whiten)
+        Returns
+        -------
+        scores
+            (samples…, component). Computed for data in memory; otherwise lazy, in one pass.
 
-    def denoise(self, data: Any, smooth: Any = None) -> Any:
-        """The data projected onto the components and back, in one read.
+        Examples
+        --------
+        >>> import streampca as spca
+        >>> model = spca.fit([[8, 6], [-8, -6], [-3, 4], [3, -4]])
+        >>> model.transform([[8.0, 6.0]]).round(6) + 0
+        array([[10.,  0.]])
+        """
+        factors = self.basis.whitening if whiten else None
+        scores = small_scores(self.projector, data, factors)
+        return transform(self.projector, wrap(data), factors) if scores is None else scores
+
+    def inverse_transform(self, scores: DataLike, whiten: bool = False) -> Result:
+        """Rebuild data, in its own units, from scores.
+
+        Parameters
+        ----------
+        scores : array, frame, xarray object or path
+            (samples…, component). They may cover only some of the components.
+        whiten : bool
+            Whether the scores were whitened.
+
+        Returns
+        -------
+        data
+            (samples…, features…). Computed for scores in memory; otherwise lazy, in one pass.
+
+        Examples
+        --------
+        >>> import streampca as spca
+        >>> model = spca.fit([[8, 6], [-8, -6], [-3, 4], [3, -4]])
+        >>> model.inverse_transform([[10.0]]).round(6)
+        array([[8., 6.]])
+        """
+        if isinstance(scores, xr.DataArray) and "component" in set(scores.coords) - set(
+            scores.dims
+        ):
+            scores = scores.expand_dims("component")
+        return inverse_transform(self.projector, wrap(scores), whiten)
+
+    @overload
+    def denoise(self, data: SameKind, smooth: Names = None) -> SameKind: ...
+    @overload
+    def denoise(self, data: DataLike, smooth: Names = None) -> Result: ...
+    def denoise(self, data: DataLike, smooth: Names = None) -> Result:
+        """Project data onto the components and back.
 
         A model with `n_components="auto"` also shrinks each component by what noise added to it.
-        `smooth` names sample dimensions, such as ``("y", "x")`` or ``"time"``, along which the
-        scores are filtered too.
+
+        Parameters
+        ----------
+        data : array, frame, xarray object or path
+            Any number of samples, with the model's features.
+        smooth : name or list of names, optional
+            Up to three sample dimensions, such as ``("y", "x")`` or ``"time"``, along which the
+            scores are filtered too.
+
+        Returns
+        -------
+        data
+            Shaped and labelled as it came. Computed for data in memory; otherwise lazy, in one
+            pass.
+
+        Examples
+        --------
+        >>> import streampca as spca
+        >>> model = spca.fit([[8, 6], [-8, -6], [-3, 4], [3, -4]], 1)
+        >>> model.denoise([[5.0, 10.0]]).round(6)
+        array([[8., 6.]])
         """
-        return applying.denoise(self, data, parse(DenoiseOptions, {"smooth": smooth}).smooth)
+        checked = parse(DenoiseOptions, {"smooth": smooth})
+        return denoise(self.projector, wrap(data), checked.smooth)
 
-    def outliers(self, data: Any, confidence: float = 0.99) -> Any:
-        """Per sample: Hotelling's `t2`, the squared residual `q`, their limits, and `alarm`.
+    def outliers(self, data: DataLike, confidence: float = 0.99) -> Result:
+        """Measure how unusual each sample is, within the components and outside them.
 
-        Each limit holds for the share `confidence` of samples like those of the fit, if they are
-        Gaussian and independent. A sample that is dropped for its gaps raises the alarm. The result
-        is a Dataset, or a frame for a frame.
+        Parameters
+        ----------
+        data : array, frame, xarray object or path
+            Any number of samples, with the model's features.
+        confidence : float
+            The share of samples like those of the fit that stay under each limit, if they are
+            Gaussian and independent.
+
+        Returns
+        -------
+        xarray.Dataset, or a frame for a frame
+            Hotelling's `t2`, the squared residual `q` and `alarm`, each (samples…), with `t2_limit`
+            and `q_limit`. A sample that is dropped for its gaps raises the alarm. Computed for data
+            in memory; otherwise lazy, in one pass, or two for wide data that is read in panels.
+
+        Examples
+        --------
+        >>> import numpy as np, streampca as spca
+        >>> normal = np.random.default_rng(0).normal(size=(500, 3)) * [5, 1, 1]
+        >>> spca.fit(normal, 1).outliers([[2, 0, 1], [2, 0, 9]]).alarm.values
+        array([False,  True])
         """
-        return applying.outliers(
-            self, data, parse(OutlierOptions, {"confidence": confidence}).confidence
-        )
+        checked = parse(OutlierOptions, {"confidence": confidence})
+        return outliers(self.projector, self._spread, wrap(data), checked.confidence)
 
-    def contributions(self, data: Any) -> Any:
-        """Each feature's share of `q`, shaped like the data: which features caused an alarm."""
-        return applying.contributions(self, data)
+    def contributions(self, data: DataLike) -> Result:
+        """Split each sample's `q` among the features, to show which of them caused an alarm.
+
+        Parameters
+        ----------
+        data : array, frame, xarray object or path
+            Any number of samples, with the model's features.
+
+        Returns
+        -------
+        squared residuals
+            Shaped like the data. As lazy as `outliers`, and in as many passes.
+
+        Examples
+        --------
+        >>> import numpy as np, streampca as spca
+        >>> normal = np.random.default_rng(0).normal(size=(500, 3)) * [5, 1, 1]
+        >>> spca.fit(normal, 1).contributions([[2, 0, 9]]).argmax(axis=1)
+        array([2])
+        """
+        return contributions(self.projector, self._spread, wrap(data))
 
     def augment(
         self,
-        data: Any,
+        data: DataLike,
         sigma: float = 0.1,
         *,
-        per: str | int | None,
+        per: Name | None,
         seed: int | None = None,
         value_range: tuple[float, float] | None = None,
-    ) -> Any:
-        """Add Σ αᵢλᵢpᵢ to every pixel, with α ~ N(0, sigma²) drawn once per index of `per`.
+    ) -> Result:
+        """Shift the colours of images at random, along the components.
 
-        `per` is a dimension or an axis, or None if the data is one image. The formula is applied
-        as if `value_range` were [0, 1]; by default that is the range of an integer dtype.
+        Every pixel of an image gets Σ αᵢλᵢpᵢ added, where pᵢ is a component and λᵢ its variance.
+
+        Parameters
+        ----------
+        data : array, frame, xarray object or path
+            Pixels, with the model's features.
+        sigma : float
+            The standard deviation of each α.
+        per : name, axis or None
+            The dimension that counts images: α is drawn once for each. None if all is one image.
+        seed : int, optional
+            For the draws.
+        value_range : (low, high), optional
+            The formula is applied as if this were [0, 1]. By default, that of an integer dtype.
+
+        Returns
+        -------
+        data
+            With its own shape and dtype. Computed for data in memory; otherwise lazy, in one pass.
+
+        Examples
+        --------
+        >>> import numpy as np, streampca as spca
+        >>> images = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), dtype="uint8")
+        >>> shifted = spca.fit(images).augment(images, per=0, seed=1)
+        >>> shifted.shape, shifted.dtype
+        ((4, 8, 8, 3), dtype('uint8'))
         """
         given = {"sigma": sigma, "per": per, "seed": seed, "value_range": value_range}
-        return augmenting.augment(self, data, parse(AugmentOptions, given))
+        checked = parse(AugmentOptions, given)
+        return augment(self.projector, wrap(data), checked)
 
-    def reduce_samples(self) -> Any:
-        """UᵀX for the centred and scaled X: k rows that stand in for all the samples."""
+    def reduce_samples(self) -> Labelled:
+        """Give k rows that stand in for all the samples. No data is read.
+
+        Returns
+        -------
+        xarray object
+            (component, features…): UᵀX, for the centred and scaled X = UΣVᵀ.
+
+        Examples
+        --------
+        >>> import streampca as spca
+        >>> spca.fit([[8, 6], [-8, -6], [-3, 4], [3, -4]], 1).reduce_samples().values.round(3)
+        array([[11.314,  8.485]])
+        """
         rows = self.singular_values.values[:, None] * self.basis.vectors
-        return self._by_feature(rows, {"component": self.numbers}, units=False)
+        return self._by_feature(rows, self._lead, units=False)
 
-    def save(self, path: Any, overwrite: bool = False, storage_options: Any = None) -> None:
-        """Write the model as a zarr store, which `load` reads."""
-        self.saved().save(path, overwrite, storage_options, self.inputs)
+    def save(
+        self, path: PathLike, overwrite: bool = False, storage_options: StorageOptions = None
+    ) -> None:
+        """Write the model as a zarr store, which `load` reads.
 
-    def saved(self) -> Saved:
-        basis = {
-            name: getattr(self.basis, name)
-            for name in ("shift", "offset", "factor", "present", "gains")
-        }
-        arrays = {
-            **basis,
-            "components": self.basis.vectors,
-            "explained_variance": self.basis.variance,
-            "std": self.deviation,
-            "noise": self.noise_deviation,
-        }
-        figures = {name: getattr(self, name) for name in _FIGURES}
-        return Saved(
-            "model",
-            arrays,
-            {**figures, "level": self.basis.level},
-            self.space,
-            self.grouping,
-            self.made,
-        )
+        Parameters
+        ----------
+        path : str or path
+            A folder to make, or a URL.
+        overwrite : bool
+            Replace a store that streampca wrote.
+        storage_options : dict, optional
+            Settings for fsspec.
 
-    @classmethod
-    def restored(cls, saved: Saved) -> Model:
-        a, figures = saved.arrays, saved.figures
-        if "squares" in figures:  # Format 1 counted the kept eigenvalues in.
-            kept = sum_of_squares(a["explained_variance"])
-            figures = {**figures, "rest_squares": figures["squares"] - kept}
-        named = {**a, "vectors": a["components"], "variance": a["explained_variance"], **figures}
-        basis = Basis(**{each.name: named[each.name] for each in fields(Basis)})
-        rest = {name: figures[name] for name in _FIGURES}
-        return cls(
-            basis, saved.space, a["std"], a.get("noise"), saved.grouping, **rest, made=saved.made
-        )
+        Examples
+        --------
+        >>> import tempfile, streampca as spca
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     spca.fit([[8, 6], [-8, -6], [-3, 4], [3, -4]]).save(f"{folder}/model.zarr")
+        ...     spca.load(f"{folder}/model.zarr").n_samples
+        4
+        """
+        saved_model(self).save(path, overwrite, storage_options, self.inputs)
 
     def __repr__(self) -> str:
-        shares = self.basis.variance / self.total_variance
+        variances = self.basis.variance
+        shares = variances / self.total_variance
         rows = [
-            f"{number:>9}  {variance:>11.6g}  {share:>7.2%}  {total:>10.2%}"
-            for number, variance, share, total in zip(
-                self.numbers, self.basis.variance, shares, shares.cumsum(), strict=True
-            )
+            f"{place + 1:>9}  {variances[place]:>11.6g}  {shares[place]:>7.2%}  {total:>10.2%}"
+            for place, total in enumerate(shares.cumsum())
         ]
-        dropped = [
-            f"{n:,} {what}"
-            for n, what in ((self.dropped_samples, "samples"), (self.dropped_features, "features"))
-            if n
-        ]
-        return "\n".join([
+        if len(rows) > _SHOWN_ROWS:
+            rows = [*rows[: _SHOWN_ROWS - 2], f"{'…':>9}", rows[-1]]
+        lines = [
             f"Model: {self.n_components} components of {self.space.size:,} features, "
-            f"from {self.n_samples:,.10g} samples",
-            *(f"left out for their gaps: {each}" for each in dropped),
-            "component     variance    share  cumulative",
-            *(rows if len(rows) <= 12 else [*rows[:10], f"{'…':>9}", rows[-1]]),
-        ])  # fmt: skip
+            f"from {self.n_samples:,.10g} samples"
+        ]
+        for count, what in (self.dropped_samples, "samples"), (self.dropped_features, "features"):
+            if count:
+                lines.append(f"left out for their gaps: {count:,} {what}")
+        return "\n".join([*lines, "component     variance    share  cumulative", *rows])
 
 
+_BASIS_ARRAYS = ("shift", "offset", "factor", "present", "gains")
 _FIGURES = (
     *("n_samples", "total_variance", "rest_squares", "noise_edge"),
     *("missing", "dropped_samples", "dropped_features"),
 )
+
+
+def saved_model(model: Model) -> Saved:
+    basis = model.basis
+    arrays = {name: getattr(basis, name) for name in _BASIS_ARRAYS}
+    arrays |= {"components": basis.vectors, "explained_variance": basis.variance}
+    arrays["std"] = model.deviation
+    if model.noise_deviation is not None:
+        arrays["noise"] = model.noise_deviation
+    figures = {name: getattr(model, name) for name in _FIGURES} | {"level": basis.level}
+    return Saved("model", arrays, figures, model.space, model.grouping, model.made)
+
+
+def model_from_saved(saved: Saved) -> Model:
+    arrays, figures = saved.arrays, dict(saved.figures)
+    if "squares" in figures:  # Format 1 counted the kept eigenvalues in.
+        figures["rest_squares"] = figures["squares"] - sum_of_squares(arrays["explained_variance"])
+    basis = Basis(
+        vectors=arrays["components"],
+        variance=arrays["explained_variance"],
+        level=figures["level"],
+        **{name: arrays[name] for name in _BASIS_ARRAYS},
+    )
+    rest = {name: figures[name] for name in _FIGURES}
+    deviation, noise = arrays["std"], arrays.get("noise")
+    return Model(basis, saved.space, deviation, noise, saved.grouping, **rest, made=saved.made)

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import xarray as xr
 
-from streampca.io.location import Location
-from streampca.io.publish.output import Output, produce_one, record
+from streampca.io.location import Location, PathLike
+from streampca.io.marks import Json
+from streampca.io.publish.output import Figures, Output, produce_one, record
 from streampca.io.readers.zarr import read_group
 from streampca.io.writers.zarr import Group
+from streampca.kernels.buffers import Array
+from streampca.layout.groups import Grouping
 from streampca.layout.space import Part, Space
-from streampca.models.training import Grouping
+from streampca.signatures import StorageOptions
 
 _DIMS = {
     "shift": ("group", "feature"),
@@ -26,71 +28,81 @@ _DIMS = {
     "scatter": ("feature", "feature_2"),
     "ends": ("end", "feature"),
 }
+"""Of the stored arrays. Any other has one value for each feature."""
 
 
 @dataclass(frozen=True)
 class Saved:
-    """What a store holds."""
+    """What the store of a model or of moments holds. `docs/format.md` specifies it."""
 
     kind: str
-    arrays: dict[str, Any]
-    figures: dict[str, Any]
+    arrays: dict[str, Array]
+    figures: Json
     space: Space
     grouping: Grouping | None
-    made: dict[str, Any]
+    made: Json
 
     def output(self, location: Location) -> Output:
-        arrays = {
-            n: (_DIMS.get(n, ("feature",)), x) for n, x in self.arrays.items() if x is not None
-        }
+        """It has no blocks to compute, so all is written as it finishes."""
+        arrays = {name: (_DIMS.get(name, ("feature",)), x) for name, x in self.arrays.items()}
         groups = {"group": self.grouping.labels} if self.grouping else {}
         main = Group.of(xr.Dataset(arrays, groups), location)
-        labels = Group.of(
-            xr.Dataset(coords=self.space.coords, attrs=self.space.attrs),
-            location / "labels",
-            small=True,
-        )
+        label_data = xr.Dataset(coords=self.space.coords, attrs=self.space.attrs)
+        labels = Group.of(label_data, location / "labels", small=True)
 
-        def finish(_figures: Any, made: dict[str, Any]) -> None:
+        def finish(_figures: list[Figures], made: Json) -> None:
             location.remove()
             main.create()
             labels.create()
             labels.seal()
-            space = {
-                "variables": [asdict(part) for part in self.space.parts],
-                "sample_dims": self.space.sample_dims,
-                "several": self.space.several,
-                "labels": labels.listing,
-            }
-            figures = {n: None if x != x or x == math.inf else x for n, x in self.figures.items()}
-            grouping = self.grouping and self.grouping.name
-            mark = {"kind": self.kind, "figures": figures, "space": space, "grouping": grouping}
-            main.seal(
-                {**made, **mark}, ["labels", *(f"labels/{n}" for n in labels.listing["arrays"])]
-            )
+            guarded = ["labels", *(f"labels/{name}" for name in labels.listing["arrays"])]
+            main.seal({**made, **self._mark(labels.listing)}, guarded)
 
         return Output(lambda: None, [], finish)
 
-    def save(self, path: Any, overwrite: bool, storage_options: Any, inputs: Sequence[str]) -> None:
+    def _mark(self, labels: Json) -> Json:
+        space = {
+            "variables": [asdict(part) for part in self.space.parts],
+            "sample_dims": self.space.sample_dims,
+            "several": self.space.several,
+            "labels": labels,
+        }
+        # JSON has no NaN and no infinity.
+        figures = {n: None if x != x or x == math.inf else x for n, x in self.figures.items()}
+        grouping = self.grouping.name if self.grouping else None
+        return {"kind": self.kind, "figures": figures, "space": space, "grouping": grouping}
+
+    def save(
+        self,
+        path: PathLike,
+        overwrite: bool,
+        storage_options: StorageOptions,
+        inputs: Sequence[str],
+    ) -> None:
         made = record(self.made.get("input", []), self.made.get("settings", {}))
         produce_one(Location.of(path, storage_options), overwrite, made, inputs, self.output)
 
     @classmethod
-    def read(cls, location: Location, mark: dict[str, Any]) -> Saved:
-        main, space = read_group(location, mark, watch=False), mark["space"]
-        labels = read_group(location / "labels", space["labels"], watch=False)
-        parts = tuple(
-            Part(
-                p["name"], tuple(p["dims"]), tuple(p["feature_dims"]), tuple(p["shape"]), p["attrs"]
-            )
-            for p in space["variables"]
-        )
-        coords: Any = {n: xr.Variable(f.dims, f.load(), f.attrs) for n, f in labels.coords.items()}
+    def read(cls, location: Location, mark: Json) -> Saved:
+        main, groups = read_group(location, mark, watch=False), mark["grouping"]
         return cls(
             mark["kind"],
             {name: field.load() for name, field in main.variables.items()},
             {name: math.nan if x is None else x for name, x in mark["figures"].items()},
-            Space(parts, tuple(space["sample_dims"]), coords, labels.attrs, space["several"]),
-            mark["grouping"] and Grouping(mark["grouping"], main.coords["group"].load()),
+            _read_space(location / "labels", mark["space"]),
+            Grouping(groups, main.coords["group"].load()) if groups else None,
             {name: mark[name] for name in ("version", "settings", "input")},
         )
+
+
+def _read_space(location: Location, described: Json) -> Space:
+    labels = read_group(location, described["labels"], watch=False)
+    parts = tuple(
+        Part(x["name"], tuple(x["dims"]), tuple(x["feature_dims"]), tuple(x["shape"]), x["attrs"])
+        for x in described["variables"]
+    )
+    coords: dict[Hashable, xr.Variable] = {
+        name: xr.Variable(field.dims, field.load(), field.attrs)
+        for name, field in labels.coords.items()
+    }
+    return Space(parts, tuple(described["sample_dims"]), coords, labels.attrs, described["several"])

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import dask.array as da
 import numpy as np
 
 from streampca.kernels import smoothing
 
+_HALOS_PER_SIDE = {1: 256, 2: 12, 3: 6}
+"""By the number of axes: blocks so large that their overlap costs little, and no larger."""
 
-def smoothed(scores: Any, axes: tuple[int, ...], deviation: float) -> Any:
+
+def smoothed(scores: da.Array, axes: tuple[int, ...], deviation: float) -> da.Array:
     """The dask array (samples…, component), filtered along `axes`."""
     size, halo = smoothing.window(len(axes)), smoothing.reach(len(axes))
-    side = {1: 256, 2: 12, 3: 6}[len(axes)] * halo
+    side = _HALOS_PER_SIDE[len(axes)] * halo
     chunks = {}
     for axis in axes:
         # Blocks start on whole windows, so that every block slides its windows in the same phase.

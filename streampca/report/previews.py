@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
 
+from streampca.layout.data import Result
 from streampca.layout.space import spell
 from streampca.models.pca import Model
 
@@ -16,13 +17,13 @@ SHOWN = 4
 """Components per picture."""
 
 
-def first_array(data: Any, name: Any = None) -> xr.DataArray:
+def first_array(data: Result, name: Hashable | None = None) -> xr.DataArray:
     if isinstance(data, xr.Dataset):
         return data[name or next(iter(data.data_vars))]
     return data if isinstance(data, xr.DataArray) else xr.DataArray(data)
 
 
-def thinned(array: xr.DataArray, keep: Any = None) -> xr.DataArray:
+def thinned(array: xr.DataArray, keep: Hashable | None = None) -> xr.DataArray:
     """At most a map, or a curve, beside the dimension `keep`."""
     dims = [dim for dim in array.dims if dim != keep and array.sizes[dim] > 1]
     array = array.isel(
@@ -32,13 +33,13 @@ def thinned(array: xr.DataArray, keep: Any = None) -> xr.DataArray:
     return array.isel({dim: slice(None, None, -(-array.sizes[dim] // most)) for dim in dims[-2:]})
 
 
-def scores_preview(scores: Any) -> xr.DataArray:
+def scores_preview(scores: Result) -> xr.DataArray:
     array = first_array(scores)
     array = array if "component" in array.dims else array.rename({array.dims[-1]: "component"})
     return thinned(array.isel(component=slice(SHOWN)), "component")
 
 
-def cut_preview(model: Model, data: Any) -> xr.DataArray:
+def cut_preview(model: Model, data: Result) -> xr.DataArray:
     """One sample if features form a map; otherwise a feature that is typically well explained."""
     part, basis = model.space.parts[0], model.basis
     array = first_array(data, part.name)
@@ -49,13 +50,12 @@ def cut_preview(model: Model, data: Any) -> xr.DataArray:
         return _cut(array, {dim: array.sizes[dim] // 2 for dim in samples})
     total = (model.deviation * basis.factor)[: part.size] ** 2
     usable = np.flatnonzero(total > 0) if total.any() else np.arange(part.size)
-    explained = np.dot(basis.variance, basis.vectors[:, usable] ** 2) / np.maximum(
-        total[usable], 1e-300
-    )
+    in_components = np.dot(basis.variance, basis.vectors[:, usable] ** 2)
+    explained = in_components / np.maximum(total[usable], 1e-300)
     typical = usable[np.argsort(explained)[len(usable) // 2]]
     return _cut(array, dict.fromkeys(part.feature_dims, typical))
 
 
-def _cut(array: xr.DataArray, place: dict[Any, Any]) -> xr.DataArray:
+def _cut(array: xr.DataArray, place: dict[Hashable, int]) -> xr.DataArray:
     where = spell(tuple(place), list(place.values()), array.coords)
     return thinned(array.isel(place, drop=True)).assign_attrs(where=where)

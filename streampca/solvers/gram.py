@@ -3,28 +3,106 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streampca.engine.folds import sweep
-from streampca.engine.matrix import Matrix, Positions, Tile
-from streampca.engine.planner import SPARE, Plan
+from streampca.engine.budget import Budget
+from streampca.engine.checkpoints import Checkpoint
+from streampca.engine.folds import run_fold
+from streampca.engine.grid import Positions
+from streampca.engine.matrix import Matrix, Tile
+from streampca.engine.passes import Pass, reading_bytes
 from streampca.engine.progress import log
+from streampca.engine.source import BLOCK_BYTES
+from streampca.engine.tiling import Geometry, Home, Tiling, tiling_for
 from streampca.kernels import products
-from streampca.kernels.basis import Basis
+from streampca.kernels.basis import FLOAT64, Basis
 from streampca.kernels.block_summary import summarise
-from streampca.kernels.buffers import Array, dense, result_dtype
-from streampca.kernels.precision import gram_suffices
-from streampca.kernels.spectrum import leading
-from streampca.kernels.sums import Sums
+from streampca.kernels.buffers import Array, Columns, dense, result_dtype
+from streampca.kernels.precision import SINGLE_RANGE, gram_suffices
+from streampca.kernels.spectrum import Spectrum, leading
+from streampca.solvers.interface import (
+    COMPONENT_BYTES,
+    EIGEN_RATE,
+    PRODUCT_RATE,
+    Estimate,
+    Route,
+    Size,
+    Solver,
+)
 from streampca.solvers.problem import Problem, Solution, energy, preparation, solution, wanted
-from streampca.solvers.wide import agree, from_samples
+from streampca.solvers.wide import SPARE, Panel, from_samples, join_panels, sum_bytes
 
 SINGLE_FROM = 2**32
 """Fewer multiplications than this are quick enough in float64."""
+_SIZED_THREADS = 2
+"""Panels are sized so that this many fit. Narrower ones would be read from the same chunks."""
+
+
+def _panel_tiling(geometry: Geometry, room: int) -> Tiling:
+    """Panels that hold all samples, in at most `room` bytes."""
+    n, column_bytes = geometry.n, geometry.n * geometry.itemsize
+    most = max(int(room / column_bytes), 1)
+    # Enough columns that their product outweighs adding it up.
+    columns = min(max(int(2 * BLOCK_BYTES / column_bytes), min(4 * n, 4096)), most)
+    panels = tuple(
+        grid.grown(columns)
+        if grid.size <= most or geometry.home is Home.DASK
+        else grid.shrunk(most)
+        for grid in geometry.features
+    )
+    widest = max(grid.size for grid in panels)
+    panel_bytes = int(widest * column_bytes)
+    # A large panel is read in blocks, so that unpacking and joining never copy it whole.
+    at_once = geometry.home is Home.MEMORY or geometry.density < 1 or panel_bytes <= 2 * BLOCK_BYTES
+    rows = geometry.samples.grown(n if at_once else n * BLOCK_BYTES // (2 * panel_bytes))
+    return Tiling(rows, panels, True, panel_bytes, max(geometry.chunk_width / widest, 1))
+
+
+def _gram_pass(size: Size, budget: Budget) -> Pass:
+    """It is over before there are components, so its panels can have their memory."""
+    geometry = size.geometry
+    two_matrices = 2 * 8 * geometry.n**2
+    held, beside_panel = two_matrices + size.means_bytes, two_matrices + 2 * geometry.chunk_bytes
+    threads = budget.threads if budget.shared else min(budget.threads, _SIZED_THREADS)
+    tiling = _panel_tiling(geometry, max((budget.working - held) // threads - beside_panel, 2**20))
+    if geometry.home is Home.MEMORY:
+        copies = 0
+    else:  # dask's blocks, and sparse ones, are held beside the panel that is made of them.
+        copies = 2 if geometry.home is Home.DASK or geometry.density < 1 else 1
+    task_bytes = beside_panel + copies * tiling.block_bytes
+    return Pass("fitting", tiling, task_bytes, held, whole_panels=True)
+
+
+def _components_pass(size: Size, budget: Budget, first: Pass) -> Pass:
+    geometry, panels, vectors = size.geometry, first.tiling, size.k + SPARE
+    tiling = tiling_for(geometry, budget)
+    plain = geometry.home is not Home.DASK and geometry.density == 1
+    if plain and not tiling.in_panels and panels.reads == 1:  # Narrow tiles have small sums.
+        block_bytes = panels.block_bytes * panels.rows.size // max(geometry.n, 1)
+        tiling = replace(panels, block_bytes=block_bytes)
+    # The components' memory has room for one task's sums.
+    sums, component_bytes = sum_bytes(tiling, vectors), COMPONENT_BYTES * geometry.m
+    return Pass(
+        "finding the components",
+        tiling,
+        task_bytes=reading_bytes(geometry, tiling) + sums,
+        held_bytes=first.held_bytes + vectors * component_bytes - sums,
+        component_bytes=component_bytes,
+    )
+
+
+def estimate(size: Size, budget: Budget) -> Estimate:
+    n, m = size.geometry.n, size.geometry.m
+    first = _gram_pass(size, budget)
+    multiplications = n * m * (n + 4 * size.k)
+    return Estimate(
+        f"the {n:,} × {n:,} Gram matrix is cheaper than the covariance",
+        size.read_seconds * (first.reads + 1) + multiplications / PRODUCT_RATE + n**3 / EIGEN_RATE,
+        (first, _components_pass(size, budget, first)),
+        dense_order=n,
+    )
 
 
 def _stacked(tiles: Iterable[Tile], n: int) -> Tile:
@@ -42,75 +120,107 @@ def _stacked(tiles: Iterable[Tile], n: int) -> Tile:
     return Tile(whole.pop("values"), whole, Positions((slice(0, n),), (n,)), tile.features)
 
 
-def _panel(
-    n: int, problem: Problem, known: Basis | None, dtype: Any, tiles: Iterable[Tile]
-) -> tuple[Array, list[tuple[slice, Sums]]]:
-    """ZZᵀ of a panel that holds all samples, which is centred by its own means unless `known`."""
-    tile = _stacked(tiles, n)
-    gram, parts = np.zeros((n, n)), list[tuple[slice, Sums]]()
-    for strip in products.strips(tile.values.shape, min(max(2**18, 2 * n * n), 2**22)):
-        values, weights = dense(tile.values[:, strip]), tile.weights
-        if known is not None:
-            basis = known.columns(strip)
-        else:
-            with tile.located(strip.start):
-                sums = summarise(values, problem.recipe(diagonal=True), weights, tile.groups)
-            if parts and np.array_equal(sums.used, parts[-1][1].used):  # type: ignore[arg-type]
-                sums = replace(sums, used=parts[-1][1].used)
-            parts.append((strip, sums))
-            if sums.used is None or not sums.present.any():
-                continue
-            basis = preparation(sums, problem.columns(strip))
-            if len(sums.used) < n:
-                weights = np.isin(np.arange(n), sums.used) * (1.0 if weights is None else weights)
-        with np.errstate(over="ignore", invalid="ignore"):
-            piece = products.weighted(basis, values, tile.groups, weights, dtype)
-            gram += np.dot(piece, piece.T)
-    return gram, parts
+_PanelGram = tuple[Array, list[Panel]]
+"""ZZᵀ of some features, and the summaries of the strips among them."""
+
+
+@dataclass(frozen=True)
+class _Multiply:
+    """The fold of a panel that holds all samples. Its own means centre it, unless `known`."""
+
+    n: int
+    problem: Problem
+    known: Basis | None
+    dtype: np.dtype
+
+    def __call__(self, tiles: Iterable[Tile]) -> _PanelGram:
+        tile, n = _stacked(tiles, self.n), self.n
+        gram, strips = np.zeros((n, n)), list[Panel]()
+        strip_values = min(max(2**18, 2 * n * n), 2**22)  # More than the product, within reason.
+        for strip in products.strips(tile.values.shape, strip_values):
+            values, weights = dense(tile.values[:, strip]), tile.weights
+            if self.known is not None:
+                basis = self.known.columns(strip)
+            else:
+                strips.append(self._summarised(tile, strip, values, strips))
+                summary = strips[-1].summary
+                used = summary.coverage.used
+                if used is None or not summary.coverage.present.any():
+                    continue
+                basis = preparation(summary, self.problem.columns(strip))
+                if len(used) < n:
+                    weights = np.isin(np.arange(n), used) * (1.0 if weights is None else weights)
+            with np.errstate(over="ignore", invalid="ignore"):
+                piece = products.weighted(basis, values, tile.groups, weights, self.dtype)
+                gram += np.dot(piece, piece.T)
+        return gram, strips
+
+    def _summarised(self, tile: Tile, strip: slice, values: Array, earlier: list[Panel]) -> Panel:
+        recipe = self.problem.recipe(diagonal=True)
+        with tile.located(strip.start):
+            summary = summarise(values, recipe, tile.weights, tile.groups)
+        used, before = summary.coverage.used, earlier[-1].summary.coverage.used if earlier else None
+        if used is not None and before is not None and np.array_equal(used, before):
+            summary = replace(
+                summary, coverage=replace(summary.coverage, used=before)
+            )  # Held once.
+        return Panel(strip, summary)
 
 
 def _gram(
-    matrix: Matrix, plan: Plan, problem: Problem, known: Basis | None, dtype: Any
-) -> tuple[Array, list[tuple[Any, Sums]]]:
-    assert plan.gram_tiling is not None
-    matrix = matrix.tiled(plan.gram_tiling)
-    total, parts = np.zeros((matrix.geometry.n,) * 2), list[tuple[Any, Sums]]()
+    matrix: Matrix, step: Pass, problem: Problem, known: Basis | None, dtype: np.dtype
+) -> _PanelGram:
+    n = matrix.geometry.n
+    total, strips = np.zeros((n, n)), list[Panel]()
 
-    def add(panel: int, result: tuple[Array, list[tuple[slice, Sums]]]) -> None:
-        np.add(total, result[0], out=total)
-        columns = matrix.columns(panel)
-        columns = np.arange(columns.start, columns.stop) if isinstance(columns, slice) else columns
-        parts.extend((columns[strip], sums) for strip, sums in result[1])
+    def add(columns: Columns, result: _PanelGram) -> None:
+        gram, own_strips = result
+        np.add(total, gram, out=total)
+        places = np.arange(columns.start, columns.stop) if isinstance(columns, slice) else columns
+        strips.extend(Panel(places[strip], summary) for strip, summary in own_strips)
 
-    def step_for(columns: Any) -> Any:
-        basis = known and known.columns(columns)
-        return partial(_panel, len(total), problem.columns(columns), basis, dtype)
+    def fold_for(columns: Columns) -> _Multiply:
+        basis = known.columns(columns) if known else None
+        return _Multiply(n, problem.columns(columns), basis, dtype)
 
-    sweep(matrix, plan.gram_threads, len(matrix.rows), step_for, add)
-    return total, parts
+    run_fold(matrix, step, fold_for, add)
+    return total, strips
 
 
-def solve(matrix: Matrix, plan: Plan, problem: Problem) -> Solution:
+def solve(
+    matrix: Matrix, route: Route, problem: Problem, _checkpoint: Checkpoint | None
+) -> Solution:
+    first, second = route.passes
     n, m = matrix.geometry.n, matrix.geometry.m
     few = problem.count if isinstance(problem.count, int) and problem.count <= n // 8 else 0
-    dtype = result_dtype(matrix.dtype) if few and n * n * m >= SINGLE_FROM else np.float64
-    gram, parts = _gram(matrix, plan, problem, None, dtype)
-    z, stands = agree(matrix, plan, problem, parts)
-    asked = wanted(z.sums, problem, z.basis.factor)
-    trace = float(energy(z.sums, problem, z.basis.factor).sum())
-    if not stands:
-        gram, _ = _gram(z.matrix, plan, problem, z.basis, dtype)
+    dtype = result_dtype(matrix.dtype) if few and n * n * m >= SINGLE_FROM else FLOAT64
+    gram, strips = _gram(matrix, first, problem, None, dtype)
+    z, agreed = join_panels(matrix, second, problem, strips)
+    asked = wanted(z.summary, problem, z.basis.factor)
+    trace = float(energy(z.summary, problem, z.basis.factor).sum())
+    divisor = z.summary.sums.total - 1
+    if not agreed:
+        gram, _ = _gram(z.matrix, first, problem, z.basis, dtype)
+
+    def eigenpairs(gram: Array) -> Spectrum:
+        return leading(np.divide(gram, divisor, out=gram), asked, SPARE)
+
     left, single = None, dtype == np.float32
-    if not single or 1e-20 < trace < 1e20:
-        longest = float(gram.diagonal().max()) / (z.sums.total - 1)
-        left = leading(np.divide(gram, z.sums.total - 1, out=gram), asked, SPARE)
+    if not single or 1 / SINGLE_RANGE < trace < SINGLE_RANGE:
+        longest = float(gram.diagonal().max()) / divisor
+        left = eigenpairs(gram)
+    del gram
     if left is None or (single and not gram_suffices(left, few, longest, n)):
         log.info(
             "float32 products were too coarse for the last components: reading again in float64"
         )
-        gram, _ = _gram(z.matrix, plan, problem, z.basis, np.float64)
-        left = leading(np.divide(gram, z.sums.total - 1, out=gram), asked, SPARE)
-    del gram
+        left = eigenpairs(_gram(z.matrix, first, problem, z.basis, FLOAT64)[0])
+
     k = asked.choose(left.values, trace)
     k = len(left.values) if k is None else k
-    return solution(z.basis, z.sums, from_samples(z, replace(left, trace=trace), k), asked)
+    route.check_room(k, m)
+    spectrum = from_samples(z, second, replace(left, trace=trace), k)
+    return solution(z.basis, z.summary, spectrum, asked)
+
+
+SOLVER = Solver(estimate, solve)

@@ -3,59 +3,95 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from streampca.engine.budget import LIBRARIES, Budget
+from streampca.engine.checkpoints import Checkpoint
 from streampca.engine.matrix import Matrix
-from streampca.engine.planner import LIBRARIES, SPARE, Plan
+from streampca.engine.passes import Pass, reading_bytes
+from streampca.engine.tiling import tiling_for
 from streampca.errors import BudgetError
 from streampca.kernels.buffers import Array
 from streampca.kernels.spectrum import NEGLIGIBLE, Spectrum, Wanted, sum_of_squares
+from streampca.solvers.interface import COMPONENT_BYTES, PRODUCT_RATE, Estimate, Route, Size, Solver
 from streampca.solvers.problem import Problem, Solution, energy, solution, wanted
-from streampca.solvers.wide import check_room, from_samples, survey, times, transposed_times
+from streampca.solvers.wide import (
+    SPARE,
+    find_means,
+    from_samples,
+    sum_bytes,
+    times,
+    transposed_times,
+)
 
 MOST_ROUNDS = 200
+_USUAL_ROUNDS, _FEARED_ROUNDS = 11, 20
+"""Plans show the first. The second sets the cost, so that a close call goes to a direct solver."""
+_ROUND_SECONDS = 0.05
+"""What a round takes besides its pass."""
+_FIRST_COUNT = 16
+"""Components to look for at first, where the count is not given. It doubles as they converge."""
+_TOLERANCE = 1e-6
 _PROBES = 16
 """Random vectors that ride along in the first round, to measure the spectrum that is left."""
-_CHEAP_VALUES = 2**24
-"""For data up to this size, many more probes cost next to nothing."""
+_CHEAP_VALUES, _CHEAP_SIZE = 2**24, 2**13
+"""For so few values, and vectors this short, many more probes cost next to nothing."""
 
 
-def solve(matrix: Matrix, plan: Plan, problem: Problem) -> Solution:
-    z = survey(matrix, plan, problem)
-    asked = wanted(z.sums, problem, z.basis.factor)
-    trace = float(energy(z.sums, problem, z.basis.factor).sum())
+def estimate(size: Size, budget: Budget) -> Estimate:
+    geometry, n, m = size.geometry, size.geometry.n, size.geometry.m
+    tiling, vectors = tiling_for(geometry, budget), size.k + 2 * SPARE
+    # Each vector is a component, a column of scores, and ten columns of the space and its image.
+    vector_bytes = COMPONENT_BYTES * m + 8 * n + 10 * 8 * min(n, m)
+    sums = sum_bytes(tiling, vectors)  # The vectors' memory has room for one task's.
+    means = Pass(
+        "finding means",
+        tiling,
+        task_bytes=2 * reading_bytes(geometry, tiling) + sums,
+        held_bytes=size.means_bytes + vectors * vector_bytes - sums,
+        component_bytes=vector_bytes,
+    )
+    rounds = replace(
+        means, purpose="fitting", rounds=_USUAL_ROUNDS, until="the components converge"
+    )
+    slowness = 4 if geometry.density == 1 else 40  # Of thin and of sparse products, against syrk.
+    multiplications = n * m * geometry.density * vectors * slowness
+    round_seconds = size.read_seconds + multiplications / PRODUCT_RATE + _ROUND_SECONDS
+    reason = "both sides are too large for a dense matrix"
+    return Estimate(reason, _FEARED_ROUNDS * round_seconds, (means, rounds))
+
+
+def solve(
+    matrix: Matrix, route: Route, problem: Problem, _checkpoint: Checkpoint | None
+) -> Solution:
+    means_pass, step = route.passes
+    n, m = matrix.geometry.n, matrix.geometry.m
+    z = find_means(matrix, means_pass, problem)
+    asked = wanted(z.summary, problem, z.basis.factor)
+    trace = float(energy(z.summary, problem, z.basis.factor).sum())
     # In units of the trace, so that no square of a residual leaves the range of float64.
-    present, divisor = z.basis.present, (z.sums.total - 1) * trace
-    by_samples = matrix.geometry.n < present.sum() // 4
+    present, divisor = z.basis.present, (z.summary.sums.total - 1) * trace
+    by_samples = n < present.sum() // 4
 
     def apply(block: Array) -> Array:
         if by_samples:
-            return times(z, transposed_times(z, block)) / divisor
-        full = np.zeros((len(present), block.shape[1]))
+            return times(z, step, transposed_times(z, step, block)) / divisor
+        full = np.zeros((m, block.shape[1]))
         full[present] = block
-        return transposed_times(z, full, both=True)[present] / divisor  # type: ignore[no-any-return]
+        return transposed_times(z, step, full, both=True)[present] / divisor
 
-    size = matrix.geometry.n if by_samples else int(present.sum())
-    cheap = matrix.geometry.n * matrix.geometry.m <= _CHEAP_VALUES
-    probes = _probes(size, 16 * _PROBES if cheap and size < 2**13 else _PROBES)
-    values, vectors, rest = _iterate(apply, probes, asked, trace, plan)
+    size = n if by_samples else int(present.sum())
+    cheap = n * m <= _CHEAP_VALUES and size < _CHEAP_SIZE
+    probes = _probes(size, 16 * _PROBES if cheap else _PROBES)
+    found = _iterate(apply, probes, asked, trace, route, m)
     spectrum = Spectrum(
-        values * trace, np.ascontiguousarray(vectors.T), trace, rest * trace * trace
+        found.values * trace, found.vectors, trace, found.rest_squares * trace * trace
     )
     if by_samples:
-        spectrum = from_samples(z, spectrum, len(values))
-    return solution(z.basis, z.sums, spectrum, asked)
-
-
-def _orthonormal(block: Array, against: Array, rng: np.random.Generator) -> Array:
-    """Columns that extend `against`. A trace of noise revives those that lie within it."""
-    block = block / np.maximum(np.linalg.norm(block, axis=0), 1e-300)
-    block += 1e-13 / np.sqrt(len(block)) * rng.standard_normal(block.shape)
-    for _ in range(3):
-        block -= np.dot(against, np.dot(against.T, block))
-        block = np.linalg.qr(block)[0]
-    return block
+        spectrum = from_samples(z, step, spectrum, len(found.values))
+    return solution(z.basis, z.summary, spectrum, asked)
 
 
 def _probes(size: int, count: int) -> Array:
@@ -65,53 +101,87 @@ def _probes(size: int, count: int) -> Array:
     return np.random.default_rng(1).choice([-1.0, 1.0], (size, count)) / np.sqrt(count)
 
 
+@dataclass(frozen=True)
+class _Subspace:
+    """Orthonormal columns, and what the operator A makes of them."""
+
+    columns: Array
+    image: Array
+
+    @property
+    def width(self) -> int:
+        return self.columns.shape[1]
+
+    def orthonormal(self, block: Array, rng: np.random.Generator) -> Array:
+        """Columns that extend these. A trace of noise revives those that lie within them."""
+        block = block / np.maximum(np.linalg.norm(block, axis=0), 1e-300)
+        block += 1e-13 / np.sqrt(len(block)) * rng.standard_normal(block.shape)
+        for _ in range(3):
+            block -= np.dot(self.columns, np.dot(self.columns.T, block))
+            block = np.linalg.qr(block)[0]
+        return block
+
+    def extended(self, block: Array, product: Array) -> _Subspace:
+        return _Subspace(np.hstack([self.columns, block]), np.hstack([self.image, product]))
+
+    def mixed(self, mixes: Array) -> _Subspace:
+        return _Subspace(np.dot(self.columns, mixes), np.dot(self.image, mixes))
+
+    def ritz_pairs(self) -> tuple[Array, Array]:
+        """A's eigenvalues within the subspace, falling, and the mix of columns for each."""
+        values, mixes = np.linalg.eigh(np.dot(self.columns.T, self.image))
+        return np.maximum(values[::-1], 0), mixes[:, ::-1]
+
+    def spectrum(self, values: Array, mixes: Array, probes: Array, probed: Array) -> Spectrum:
+        """With the leading `values`. The rest is known exactly within, and by probes outside."""
+        found = np.dot(self.columns, mixes[:, : len(values)])
+        inside = np.dot(self.image, mixes[:, len(values) :])
+        outside = probed - np.dot(self.image, np.dot(self.columns.T, probes))
+        rests = (part - np.dot(found, np.dot(found.T, part)) for part in (inside, outside))
+        return Spectrum(values, np.ascontiguousarray(found.T), 1.0, sum(map(sum_of_squares, rests)))
+
+
 def _iterate(
-    apply: Callable[[Array], Array], probes: Array, asked: Wanted, trace: float, plan: Plan
-) -> tuple[Array, Array, float]:
-    """Leading eigenpairs of the operator, and the sum of the other eigenvalues' squares.
-
-    Each round extends the space by the Ritz residuals.
-    """
-    size, probed = len(probes), None
-    rng = np.random.default_rng(0)
-    k = asked.rank if asked.count is None else asked.count if isinstance(asked.count, int) else 16
-    room = max(plan.memory - LIBRARIES, plan.memory // 2) // 4 // (16 * size)
-    space = image = residuals = np.zeros((size, 0))
-    for _ in range(MOST_ROUNDS):
+    apply: Callable[[Array], Array],
+    probes: Array,
+    asked: Wanted,
+    trace: float,
+    route: Route,
+    m: int,
+) -> Spectrum:
+    """Leading eigenpairs of an operator of trace 1. Each round adds the Ritz residuals."""
+    size, rng = len(probes), np.random.default_rng(0)
+    k = asked.rank if asked.count is None else asked.count
+    k = k if isinstance(k, int) else _FIRST_COUNT
+    # The columns and their image may take a quarter of the memory.
+    most_columns = max(route.memory - LIBRARIES, route.memory // 2) // 4 // (2 * 8 * size)
+    residuals = probed = np.zeros((size, 0))
+    space = _Subspace(residuals, residuals)
+    for number in range(MOST_ROUNDS):
         k = min(k, size)
-        check_room(plan, k)
-        width = min(k + 2 * SPARE, size - space.shape[1])
-        if width:
+        route.check_room(k, m)
+        if width := min(k + 2 * SPARE, size - space.width):
             fresh = rng.standard_normal((size, max(width - residuals.shape[1], 0)))
-            block = _orthonormal(np.hstack([residuals[:, :width], fresh]), space, rng)
-            if probed is None:
-                product, probed = np.hsplit(apply(np.hstack([block, probes])), [width])
-            else:
+            block = space.orthonormal(np.hstack([residuals[:, :width], fresh]), rng)
+            if number:
                 product = apply(block)
-            space, image = np.hstack([space, block]), np.hstack([image, product])
-        values, mixes = np.linalg.eigh(np.dot(space.T, image))
-        values, mixes = np.maximum(values[::-1], 0), mixes[:, ::-1]
-        top = mixes[:, : k + 2 * SPARE]
-        vectors = np.dot(space, top)
-        residuals = np.dot(image, top) - vectors * values[: top.shape[1]]
+            else:
+                product, probed = np.hsplit(apply(np.hstack([block, probes])), [width])
+            space = space.extended(block, product)
 
-        exact = space.shape[1] == size
-        good = (
-            size if exact else _converged(values[: top.shape[1]], np.linalg.norm(residuals, axis=0))
-        )
+        values, mixes = space.ritz_pairs()
+        top = space.mixed(mixes[:, : k + 2 * SPARE])
+        residuals = top.image - top.columns * values[: top.width]
+        exact = space.width == size
+        good = size if exact else _converged(values[: top.width], np.linalg.norm(residuals, axis=0))
         count = asked.choose(values[:good] * trace, trace) if good else None
         if count is not None or exact:
-            assert probed is not None
-            found = np.dot(space, mixes[:, :count])
-            # The rest is known exactly within the space, and from the probes outside it.
-            inside = np.dot(image, mixes[:, found.shape[1] :])
-            outside = probed - np.dot(image, np.dot(space.T, probes))
-            rests = (part - np.dot(found, np.dot(found.T, part)) for part in (inside, outside))
-            return values[:count], found, sum(map(sum_of_squares, rests))
+            return space.spectrum(values[:count], mixes, probes, probed)
+
+        del top
         k = 2 * k if good >= k else k
-        if space.shape[1] + width > max(room, 4 * width):
-            kept = mixes[:, : max(room // 2, 2 * width)]
-            space, image = np.dot(space, kept), np.dot(image, kept)
+        if space.width + width > max(most_columns, 4 * width):
+            space = space.mixed(mixes[:, : max(most_columns // 2, 2 * width)])
     raise BudgetError(
         f"The components did not converge in {MOST_ROUNDS} passes, because the last lie among many "
         f"of nearly equal variance. {good} did: ask for that many, or raise `memory`."
@@ -122,5 +192,9 @@ def _converged(values: Array, residuals: Array) -> int:
     """How many leading pairs are exact: an eigenvalue errs by at most min(r, r²/gap)."""
     gaps = np.maximum(values - values[-1], 1e-300)
     error = residuals * np.minimum(1, residuals / np.maximum(gaps, residuals))
-    good = (residuals <= 1e-6 * values[0]) & (error <= 1e-6 * values + NEGLIGIBLE / 2 * values[0])
+    good = residuals <= _TOLERANCE * values[0]
+    good &= error <= _TOLERANCE * values + NEGLIGIBLE / 2 * values[0]
     return len(good) if good.all() else int(good.argmin())
+
+
+SOLVER = Solver(estimate, solve)

@@ -1,20 +1,24 @@
-"""What every solver is asked, what it answers, and the steps that they share."""
+"""What every solver is asked, what it answers, and the steps between that they all share.
+
+Z is the data once it is centred, scaled and weighted. Solvers find the eigenvectors of ZᵀZ/(n − 1).
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from streampca.errors import DataError
 from streampca.kernels import noise
+from streampca.kernels.accumulators import Jumps
+from streampca.kernels.bad_values import BadValue
 from streampca.kernels.basis import Basis
 from streampca.kernels.block_summary import Recipe
-from streampca.kernels.buffers import Array
+from streampca.kernels.buffers import Array, Columns, pick
 from streampca.kernels.spectrum import Spectrum, Wanted, check_count, oriented
-from streampca.kernels.sums import BadValue, Sums
-from streampca.options import Count, Missing
+from streampca.kernels.summary import Summary
+from streampca.options import Count, Missing, Scale
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Problem:
 
     count: Count
     center: bool = True
-    scale: str | None = None
+    scale: Scale = None
     weights: Array | None = None
     missing: Missing = "raise"
     groups: int = 1
@@ -34,13 +38,17 @@ class Problem:
     extremes: bool = False
     """Also find each feature's range, where that takes no further pass."""
 
-    def columns(self, which: Any) -> Problem:
-        weights, known = (None if x is None else x[which] for x in (self.weights, self.noise))
-        return replace(self, weights=weights, noise=known)
+    def columns(self, which: Columns) -> Problem:
+        return replace(self, weights=pick(self.weights, which), noise=pick(self.noise, which))
 
     def recipe(self, diagonal: bool = False) -> Recipe:
-        jumps, extremes = self.scale == "noise", self.extremes and not diagonal
-        return Recipe(self.missing, self.groups, diagonal, jumps, extremes, track=diagonal)
+        return Recipe(
+            self.missing,
+            self.groups,
+            diagonal,
+            jumps=self.scale == "noise",
+            extremes=self.extremes and not diagonal,
+        )
 
 
 @dataclass(frozen=True)
@@ -48,81 +56,97 @@ class Solution:
     """A fitted basis, with the figures that describe it."""
 
     basis: Basis
-    sums: Sums
+    summary: Summary
     spectrum: Spectrum
     wanted: Wanted
     noise: Array | None = None
+    """The standard deviation of each feature's noise, if that was estimated."""
 
 
-def variance(sums: Sums) -> Array:
-    return np.where(sums.present, np.maximum(sums.diagonal, 0) / max(sums.total - 1, 1e-300), 0)
-
-
-def noise_ceiling(sums: Sums, estimate: Array) -> Array:
+def noise_ceiling(summary: Summary, estimate: Array) -> Array:
     """White noise cannot exceed half the mean squared difference of neighbouring samples."""
-    pairs = sums.samples - sums.dropped - 1
-    if sums.jumps is not None and pairs > 0:
-        bound = sums.jumps / (2 * pairs)
-        estimate = np.where(bound < estimate * (1 - 3 / np.sqrt(pairs)), bound, estimate)
-    return np.maximum(estimate, noise.FLOOR * variance(sums))
+    pairs, found = summary.coverage.counted - 1, summary.find(Jumps)
+    if found is not None and pairs > 0:
+        ceiling = found.jumps / (2 * pairs)
+        clearly_lower = ceiling < estimate * (1 - 3 / np.sqrt(pairs))
+        estimate = np.where(clearly_lower, ceiling, estimate)
+    return np.maximum(estimate, noise.FLOOR * summary.variance)
 
 
-def preparation(sums: Sums, problem: Problem) -> Basis:
+def preparation(summary: Summary, problem: Problem) -> Basis:
     """The means and factors that turn the data into Z, as a basis without components."""
-    factor = sums.present * (1.0 if problem.weights is None else np.nan_to_num(problem.weights))
+    present = summary.coverage.present
+    factor = present * (1.0 if problem.weights is None else np.nan_to_num(problem.weights))
     if problem.scale is not None:
-        spread = variance(sums)
+        spread = summary.variance
         if problem.scale == "noise":
-            spread = noise_ceiling(sums, spread) if problem.noise is None else problem.noise
+            spread = noise_ceiling(summary, spread) if problem.noise is None else problem.noise
         factor = factor / np.sqrt(np.where(spread > 0, spread, 1))
-    shift, offset = (
-        np.where(sums.present & problem.center, x, 0) for x in (sums.shift, sums.offset)
-    )
-    nothing = np.zeros(0)
-    return Basis(shift, offset, factor, sums.present, np.zeros((0, len(factor))), nothing, nothing)
+    centred = present & problem.center
+    shift = np.where(centred, summary.sums.shift, 0)
+    offset = np.where(centred, summary.sums.offset, 0)
+    return Basis.without_components(shift, offset, factor, present)
 
 
-def energy(sums: Sums, problem: Problem, factor: Array) -> Array:
+def energy(summary: Summary, problem: Problem, factor: Array) -> Array:
     """The diagonal of ZᵀZ/(n − 1)."""
-    total = variance(sums)
+    total, sums = summary.variance, summary.sums
     if not problem.center:
-        total = total + np.dot(sums.count, (sums.shift + sums.offset) ** 2) / (sums.total - 1)
+        total = total + np.dot(sums.count, sums.means**2) / (sums.total - 1)
     return total * factor**2
 
 
-def wanted(sums: Sums, problem: Problem, factor: Array) -> Wanted:
-    """Check that the data has components at all, and say which are wanted."""
-    rows, features = sums.samples - sums.dropped, int(sums.present.sum())
-    if sums.dropped and rows < 2:
+def _refuse_too_little(summary: Summary, problem: Problem) -> None:
+    coverage, weight = summary.coverage, summary.sums.total
+    if coverage.dropped and coverage.counted < 2:
         raise DataError(
-            f'missing="drop_samples" leaves {rows} of {sums.samples:,} samples. '
+            f'missing="drop_samples" leaves {coverage.counted} of {coverage.samples:,} samples. '
             'Use "drop_features" or "fill".'
         )
-    if rows < 2:
-        raise DataError(f"PCA needs at least 2 samples with values; the data has {rows}.")
-    if sums.total < 2 - 1e-9:
+    if coverage.counted < 2:
         raise DataError(
-            f"sample_weights count samples, and these add up to {sums.total:g}. Multiply them so "
+            f"PCA needs at least 2 samples with values; the data has {coverage.counted}."
+        )
+    if weight < 2 - 1e-9:
+        raise DataError(
+            f"sample_weights count samples, and these add up to {weight:g}. Multiply them so "
             "that they add up to the number of samples."
         )
-    if not features:
+    if not coverage.present.any():
         raise DataError('Every feature has gaps, so none is left. Use missing="fill".')
-    if problem.weights is not None and (lacking := np.isnan(problem.weights) & sums.present).any():
-        raise BadValue("weight", 0, int(lacking.argmax()))
-    if not (varying := int(np.count_nonzero(energy(sums, problem, factor)))):
+    if problem.weights is not None:
+        lacking = np.isnan(problem.weights) & coverage.present
+        if lacking.any():
+            raise BadValue("weight", 0, int(lacking.argmax()))
+
+
+def _noise_floor(summary: Summary, problem: Problem, factor: Array) -> float:
+    """The least that the noise variance of Z can be."""
+    if problem.scale == "noise" and problem.weights is None:
+        return 1.0
+    if problem.count != "auto":
+        return 0.0
+    # Rounding to the data's dtype is noise too, and is largest in the largest feature.
+    size = np.abs(summary.sums.means).max(axis=0) + 3 * np.sqrt(summary.variance)
+    spacing = float((size * factor).max() * problem.resolution)
+    return min(spacing**2 / 12, 0.999)  # A floor of 1 would say that the level is known.
+
+
+def wanted(summary: Summary, problem: Problem, factor: Array) -> Wanted:
+    """Check that the data has components at all, and say which are wanted."""
+    _refuse_too_little(summary, problem)
+    rows, features = summary.coverage.counted, int(summary.coverage.present.sum())
+    varying = int(np.count_nonzero(energy(summary, problem, factor)))
+    if not varying:
         raise DataError("Every feature is constant or has weight 0, so there are no components.")
     check_count(problem.count, rows, features)
-    means = int(np.count_nonzero(sums.count)) if problem.center else 0
-    floor = 1.0 if problem.scale == "noise" and problem.weights is None else 0.0
-    if problem.count == "auto" and not floor:
-        # Rounding to the data's dtype is noise too, and is largest in the largest feature.
-        size = np.abs(sums.shift + sums.offset).max(axis=0) + 3 * np.sqrt(variance(sums))
-        floor = min(float((size * factor).max() * problem.resolution) ** 2 / 12, 0.999)
+    means = int(np.count_nonzero(summary.sums.count)) if problem.center else 0
     dof = max(rows - means, 1)
+    floor = _noise_floor(summary, problem, factor)
     return Wanted(problem.count, dof, varying, min(dof, features), floor)
 
 
-def solution(basis: Basis, sums: Sums, spectrum: Spectrum, asked: Wanted) -> Solution:
+def solution(basis: Basis, summary: Summary, spectrum: Spectrum, asked: Wanted) -> Solution:
     """Finish a spectrum whose vectors cover the present features."""
     values, vectors = spectrum.values, oriented(spectrum.vectors)
     if basis.absent is not None:
@@ -133,4 +157,4 @@ def solution(basis: Basis, sums: Sums, spectrum: Spectrum, asked: Wanted) -> Sol
     if len(values) >= asked.features:
         level = float(values[asked.features - 1])
     basis = replace(basis, vectors=vectors, variance=values, gains=gains, level=level)
-    return Solution(basis, sums, replace(spectrum, vectors=vectors), asked)
+    return Solution(basis, summary, replace(spectrum, vectors=vectors), asked)

@@ -5,87 +5,145 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
-from streampca.engine.folds import Summarise, sweep
+from streampca.engine.folds import Fold, run_fold
 from streampca.engine.matrix import Matrix, Tile
-from streampca.engine.planner import Plan, too_large
+from streampca.engine.passes import Pass
+from streampca.engine.summaries import Summarise
+from streampca.engine.tiling import Home, Tiling
 from streampca.kernels import products
+from streampca.kernels.bad_values import BadValue
 from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array
+from streampca.kernels.buffers import Array, Columns
 from streampca.kernels.spectrum import Spectrum, sum_of_squares
-from streampca.kernels.sums import BadValue, Sums, merge, side_by_side
+from streampca.kernels.summary import Summary, merge, side_by_side
 from streampca.solvers.problem import Problem, preparation
+
+SPARE = 10
+"""Extra vectors that the wide solvers carry, to sharpen the last wanted one."""
+_MOST_SUMS = 16
+"""Partial sums of Zᵀ·right for each panel. Each is as large as the panel's components."""
+
+
+def sum_bytes(tiling: Tiling, vectors: int) -> int:
+    """A task of `transposed_times` holds a sum and a term, each as wide as its tile."""
+    return 2 * 8 * vectors * tiling.width
+
+
+class Panel(NamedTuple):
+    columns: Columns
+    summary: Summary
 
 
 @dataclass(frozen=True)
-class Surveyed:
-    """A matrix whose means are known, and whose unused samples have weight 0."""
+class Prepared:
+    """Z: a matrix whose means are known, and whose unused samples have weight 0."""
 
     matrix: Matrix
-    plan: Plan
-    sums: Sums
+    summary: Summary
     basis: Basis
+    """Without components."""
 
 
-def agree(
-    matrix: Matrix, plan: Plan, problem: Problem, parts: list[tuple[Any, Sums]]
-) -> tuple[Surveyed, bool]:
-    """Join the summaries of panels. Also says whether each stands as it was found."""
+def find_means(matrix: Matrix, step: Pass, problem: Problem) -> Prepared:
+    """One pass for means, variances and masks."""
+    panels: list[Panel] = []
+
+    def add(columns: Columns, summary: Summary) -> None:
+        if panels and columns is panels[-1].columns:  # A further segment of the same panel.
+            summary = merge(panels.pop().summary, summary, problem.missing)
+        panels.append(Panel(columns, summary))
+
+    fold = Summarise(problem.recipe(diagonal=True))
+    run_fold(matrix, replace(step, purpose="finding means"), lambda _: fold, add)
+    return join_panels(matrix, step, problem, panels)[0]
+
+
+def _samples_of(panels: list[Panel], n: int, problem: Problem) -> tuple[Array, Array]:
+    """(n,) whether a sample counts, and whether it has any value."""
+    uses, lost = np.zeros(n, int), np.zeros(n, bool)
+    for _, summary in panels:
+        if summary.coverage.used is not None:
+            uses[summary.coverage.used] += 1
+        if summary.coverage.lost is not None:
+            lost[summary.coverage.lost] = True
+    counted = uses == len(panels) if problem.missing == "drop_samples" else uses > 0
+    return counted, lost | (uses > 0)
+
+
+def _gap_across_panels(odd: list[Panel], counted: Array, m: int) -> BadValue:
+    columns, coverage = odd[0].columns, odd[0].summary.coverage
+    used = () if coverage.used is None else coverage.used
+    sample = np.setdiff1d(np.flatnonzero(counted), used)[0]
+    feature = np.arange(m)[columns][coverage.seen.argmax()]
+    features = sum(int(panel.summary.coverage.seen.sum()) for panel in odd)
+    return BadValue("gap", int(sample), int(feature), features)
+
+
+def join_panels(
+    matrix: Matrix, step: Pass, problem: Problem, panels: list[Panel]
+) -> tuple[Prepared, bool]:
+    """Join the summaries of panels. Also says whether they all counted the same samples.
+
+    A sample that is blank in one panel alone has gaps, which no panel could know by itself.
+    """
     n, m = matrix.geometry.n, matrix.geometry.m
-    active = [(columns, sums) for columns, sums in parts if sums.samples]
-    uses, touched = np.zeros(n, int), np.zeros(n, bool)
-    for _, sums in active:
-        uses[sums.used if sums.used is not None else slice(0)] += 1
-        touched[sums.lost if sums.lost is not None else slice(0)] = True
-    touched |= uses > 0
-    counted = uses == len(active) if problem.missing == "drop_samples" else uses > 0
-    odd = [s for _, s in active if s.samples - s.dropped != counted.sum()]
+    active = [panel for panel in panels if panel.summary.coverage.samples]
+    counted, has_values = _samples_of(active, n, problem)
+    count, samples = int(counted.sum()), int(has_values.sum())
+
+    def is_odd(panel: Panel) -> bool:
+        return bool(panel.summary.coverage.samples) and panel.summary.coverage.counted != count
+
+    odd = list(filter(is_odd, panels))
     if odd and problem.missing == "raise":
-        columns, sums = next(part for part in active if part[1] is odd[0])
-        sample = np.setdiff1d(np.flatnonzero(counted), sums.used)[0]  # type: ignore[arg-type]
-        feature = np.arange(m)[columns][sums.seen.argmax()]
-        raise BadValue("gap", int(sample), int(feature), sum(int(s.seen.sum()) for s in odd))
-    if not counted.all():
-        mask = counted.reshape(matrix.rows.shape)
+        raise _gap_across_panels(odd, counted, m)
+    if count < n:
+        mask = counted.reshape(step.tiling.rows.shape)
         matrix = matrix.adding(weights=matrix.extras.get("weights", 1.0) * mask)
     if odd and problem.missing == "drop_samples":
-        sums = survey(matrix, plan, problem).sums
+        summary = find_means(matrix, step, problem).summary
     else:
-        wrong = {id(sums) for sums in odd}
-        kept = [replace(s, gappy=s.seen) if id(s) in wrong else s for _, s in parts]
-        sums = side_by_side(kept, [columns for columns, _ in parts], m)
-    samples = int(touched.sum())
-    sums = replace(
-        sums,
-        samples=samples,
-        dropped=samples - int(counted.sum()) if active else 0,
-        used=None,
-        lost=None,
-    )
-    return Surveyed(matrix, plan, sums, preparation(sums, problem)), not odd
+        summary = side_by_side([_all_gappy(each) if is_odd(each) else each for each in panels], m)
+    dropped = samples - count if active else 0
+    coverage = replace(summary.coverage, samples=samples, dropped=dropped, used=None, lost=None)
+    summary = replace(summary, coverage=coverage)
+    return Prepared(matrix, summary, preparation(summary, problem)), not odd
 
 
-def survey(matrix: Matrix, plan: Plan, problem: Problem) -> Surveyed:
-    """One pass for means, variances and masks."""
-    found: dict[int, Sums] = {}
-
-    def add(panel: int, sums: Sums) -> None:
-        found[panel] = merge(found[panel], sums, problem.missing) if panel in found else sums
-
-    step = Summarise(problem.recipe(diagonal=True))
-    sweep(matrix, plan.threads, plan.segment, lambda _: step, add, "finding means")
-    return agree(matrix, plan, problem, [(matrix.columns(p), s) for p, s in found.items()])[0]
+def _all_gappy(panel: Panel) -> Panel:
+    coverage = replace(panel.summary.coverage, gappy=panel.summary.coverage.seen)
+    return Panel(panel.columns, replace(panel.summary, coverage=coverage))
 
 
-def _times(basis: Basis, right: Array, tiles: Iterable[Tile]) -> list[tuple[Any, Array]]:
+_RowProducts = list[tuple[slice | Array, Array]]
+"""For each tile: its rows in the matrix, and its product."""
+
+
+def _times(basis: Basis, right: Array, tiles: Iterable[Tile]) -> _RowProducts:
     return [
-        (t.samples.all(), products.times(basis, t.values, t.groups, t.weights, right))
-        for t in tiles
+        (tile.samples.all(), products.times(basis, tile.values, tile.groups, tile.weights, right))
+        for tile in tiles
     ]
+
+
+def times(z: Prepared, step: Pass, right: Array) -> Array:
+    """Z·right, in one pass."""
+    result = np.zeros((z.matrix.geometry.n, right.shape[1]))
+
+    def add(_columns: Columns, parts: _RowProducts) -> None:
+        for rows, part in parts:
+            result[rows] += part
+
+    def fold_for(columns: Columns) -> Fold[_RowProducts]:
+        return partial(_times, z.basis.columns(columns), right[columns])
+
+    run_fold(z.matrix, step, fold_for, add)
+    return result
 
 
 def _transposed_times(basis: Basis, right: Array, both: bool, tiles: Iterable[Tile]) -> Array:
@@ -97,56 +155,38 @@ def _transposed_times(basis: Basis, right: Array, both: bool, tiles: Iterable[Ti
     return reduce(lambda total, part: np.add(total, part, out=total), map(one, tiles))
 
 
-def times(z: Surveyed, right: Array) -> Array:
-    """Z·right, in one pass."""
-    result = np.zeros((z.matrix.geometry.n, right.shape[1]))
-
-    def add(_: int, parts: list[tuple[Any, Array]]) -> None:
-        for rows, part in parts:
-            result[rows] += part
-
-    def step_for(columns: Any) -> Any:
-        return partial(_times, z.basis.columns(columns), right[columns])
-
-    sweep(z.matrix, z.plan.threads, z.plan.segment, step_for, add)
-    return result
-
-
-def transposed_times(z: Surveyed, right: Array, both: bool = False) -> Array:
+def transposed_times(z: Prepared, step: Pass, right: Array, both: bool = False) -> Array:
     """Zᵀ·right or, with `both`, ZᵀZ·right. One pass, or two for `both` across panels."""
-    if both and len(z.matrix.panels) > 1:
-        right, both = times(z, right), False
+    if both and len(step.tiling.panels) > 1:
+        right, both = times(z, step, right), False
     result = np.zeros((z.matrix.geometry.m, right.shape[1]))
 
-    def add(panel: int, part: Array) -> None:
-        result[z.matrix.columns(panel)] += part
+    def add(columns: Columns, part: Array) -> None:
+        result[columns] += part
 
-    def step_for(columns: Any) -> Any:
+    def fold_for(columns: Columns) -> Fold[Array]:
         return partial(_transposed_times, z.basis.columns(columns), right, both)
 
-    length = z.plan.segment if z.matrix.in_graph else max(z.plan.segment, len(z.matrix.rows) // 16)
-    sweep(z.matrix, z.plan.threads, length, step_for, add)
+    length = step.segment(z.matrix.home)
+    if z.matrix.home is not Home.DASK:
+        length = max(length, len(step.tiling.rows) // _MOST_SUMS)
+    run_fold(z.matrix, step, fold_for, add, length)
     return result
 
 
-def check_room(plan: Plan, k: int) -> None:
-    """Refuse a count that was not known when the plan was made, and does not fit."""
-    if k > plan.max_components:
-        raise too_large(k, 24 * k * plan.n_features, plan.memory, plan.max_components)
+def from_samples(z: Prepared, step: Pass, left: Spectrum, k: int) -> Spectrum:
+    """k components from eigenvectors U on the samples' side, in one pass.
 
-
-def from_samples(z: Surveyed, left: Spectrum, k: int) -> Spectrum:
-    """Components from eigenvectors on the samples' side. The SVD of ZᵀU makes them orthonormal
-    however small their eigenvalues, and squares the error that U had."""
-    check_room(z.plan, k)
+    The SVD of ZᵀU makes them orthonormal however small their eigenvalues, and squares U's error.
+    """
     if not len(left.values):
         return replace(left, vectors=np.zeros((0, int(z.basis.present.sum()))))
-    product = transposed_times(z, np.ascontiguousarray(left.vectors.T))
+    product = transposed_times(z, step, np.ascontiguousarray(left.vectors.T))
     product = product if z.basis.absent is None else product[z.basis.present]
     # The transpose is in the order that LAPACK wants, so that it works without a copy.
     _, singular, vectors = scipy.linalg.svd(
         product.T, full_matrices=False, overwrite_a=True, check_finite=False
     )
-    values = singular[:k] ** 2 / (z.sums.total - 1)
+    values = singular[:k] ** 2 / (z.summary.sums.total - 1)
     rest = left.rest_squares + sum_of_squares(left.values[k:])
     return Spectrum(values, np.ascontiguousarray(vectors[:k]), left.trace, rest)

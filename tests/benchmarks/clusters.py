@@ -46,7 +46,7 @@ def job(path, scratch, workers, names=("model", "scores", "denoised")):
 
 
 def without_checkpoints(path, scratch):
-    from streampca.engine.folds import Throttle
+    from streampca.engine.checkpoints import Throttle
 
     Throttle.__call__ = lambda self, action: None
     return job(path, scratch, 0)
@@ -95,18 +95,9 @@ def planning(path):
 
 def building(path):
     streampca()
-    from streampca.engine.folds import moments_work
-    from streampca.models.training import scenes_of, set_up
-    from streampca.options import FitOptions
-    from streampca.solvers.covariance import summarise_step
+    from tests.support import fit_graph
 
-    def timed():
-        options = FitOptions(n_components=16)
-        setup = set_up(scenes_of(path, options), options)
-        matrix = setup.matrix.tiled((plan := setup.plan()).tiling)
-        return len(moments_work(matrix, plan, summarise_step(matrix, setup.problem)).graph)
-
-    return timed
+    return lambda: len(fit_graph(path, 16))
 
 
 def huge(bench):

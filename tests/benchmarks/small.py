@@ -87,7 +87,7 @@ def startup(bench):
     )
     libraries = (
         "dask.array, xarray, zarr, scipy.linalg, scipy.sparse, scipy.fft, scipy.ndimage, "
-        "pyarrow.csv, pyarrow.parquet, duckdb, pydantic.main, typer, ruamel.yaml, "
+        "pyarrow.csv, pyarrow.parquet, pydantic.main, typer, ruamel.yaml, "
         "filelock, natsort, threadpoolctl, charset_normalizer"
     )
     imports = _command("-c", f"import {libraries}")

@@ -124,4 +124,4 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(reads, monkeypatch, 
 
 
 def test_dask_knows_the_size_of_partial_results():
-    assert sizeof(spca.moments(low_rank(10, 500)).sums) > 8 * 500**2
+    assert sizeof(spca.moments(low_rank(10, 500)).summary) > 8 * 500**2

@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 import zarr
@@ -7,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streampca as spca
-from streampca.engine.folds import moments_work
+from streampca.engine.budget import Budget
 from streampca.engine.grid import Grid
-from streampca.engine.planner import Budget, Geometry, plan
+from streampca.engine.tiling import Geometry
 from streampca.errors import BudgetError
-from streampca.models.training import scenes_of, set_up
-from streampca.options import FitOptions
-from streampca.solvers.covariance import summarise_step
+from streampca.models.plan import plan_for
+from streampca.solvers.problem import Problem
+from tests.support import fit_graph
 
 GB = Budget(10**9, 10**9, 2)
 
@@ -48,6 +46,10 @@ def test_shrunk_boxes_cover_the_shape_and_come_near_the_size(grid, size):
     shrunk = grid.shrunk(size)
     assert owners(shrunk).max() == len(shrunk) - 1
     assert shrunk.size <= size
+
+
+def plan(geometry, k, solver, groups, budget):
+    return plan_for(geometry, Problem(k, groups=groups), solver, budget)
 
 
 def geometry(n, m, rows=1, columns=1):
@@ -96,11 +98,8 @@ def test_lapack_is_never_given_more_than_it_can_address():
 def test_a_hundred_terabytes_take_few_tasks(here):
     zarr.create_array("huge.zarr", shape=(10**11, 256), chunks=(16_384, 256), dtype="f4")
     assert spca.plan("huge.zarr", 16).passes == 1
-    options = FitOptions(n_components=16)
-    setup = set_up(scenes_of("huge.zarr", options), options)
-    matrix = setup.matrix.tiled((chosen := setup.plan()).tiling)
-    assert math.prod(matrix.rows.shape) == 10**11
-    assert len(moments_work(matrix, chosen, summarise_step(matrix, setup.problem)).graph) < 200_000
+    assert spca.plan("huge.zarr", 16).n_samples == 10**11
+    assert len(fit_graph("huge.zarr", 16)) < 200_000
 
 
 def test_regress_counts_its_folds():

@@ -176,7 +176,7 @@ def test_a_cluster_class_gets_its_arguments(job):
         "scheduler_options": {"host": "127.0.0.1"},
     }
     asked = {"class": "dask_jobqueue.SLURMCluster", "arguments": arguments}
-    with clusters._start(read_job({**job, "cluster": asked})) as started:
+    with clusters._start(read_job({**job, "cluster": asked}).job.cluster, None) as started:
         assert "#SBATCH -p short" in started.job_script()
         assert "127.0.0.1" in started.dashboard_link
     with pytest.raises(spca.StreamPCAError, match="not a dask cluster"):

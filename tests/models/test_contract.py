@@ -101,18 +101,19 @@ def test_the_promise_of_exactness(n, m, kind, solver, scale, decay, seed):
 def test_float32_products_are_used_only_where_they_are_exact(
     tmp_path, monkeypatch, rank, noise, k, single
 ):
+    from streampca.kernels.accumulators import Rounding
     from streampca.solvers import covariance
 
     values = low_rank(2**18, 64, rank, noise).astype("f4")
     zarr.create_array(tmp_path / "x.zarr", data=values, chunks=(2**13, 64), compressors=None)
-    seen, solve = [], covariance.from_sums
+    seen, solve = [], covariance.decompose
     monkeypatch.setattr(
-        covariance, "from_sums", lambda sums, p: seen.append(sums) or solve(sums, p)
+        covariance, "decompose", lambda sums, p: seen.append(sums) or solve(sums, p)
     )
     with Opens(tmp_path / "x.zarr/c") as reads:
         model = spca.fit(tmp_path / "x.zarr", k)
     assert_exact(model, values)
-    assert [sums.rounding is not None for sums in seen] == [single]
+    assert [sums.find(Rounding) is not None for sums in seen] == [single]
     assert set(reads.values()) == {1}
 
 
@@ -126,7 +127,7 @@ def test_whole_numbers_whose_rounding_leans_one_way_are_read_once(tmp_path, gain
 
 
 def test_a_misleading_pilot_is_caught_after_the_pass(monkeypatch, caplog):
-    monkeypatch.setattr("streampca.engine.folds.allowed_rounding", lambda *_: 1.0)
+    monkeypatch.setattr("streampca.engine.summaries.allowed_rounding", lambda *_: 1.0)
     values = low_rank(2**18, 64, 8, 1e-3).astype("f4")
     with caplog.at_level(logging.INFO, "streampca"):
         assert_exact(spca.fit(values, 20), values)

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
-from streampca.engine.views import Mapped
+from streampca.engine.views import converted
 from streampca.io.cf.packed_values import too_long, unpacked
 from streampca.io.contents import Contents, Field
 from streampca.kernels.buffers import Array
+from streampca.layout.geography import BOUNDS, Attributes
 
-BOUNDS = ("bounds", "climatology")
-"""The attributes by which a coordinate names the edges of its cells."""
-_EAGER_VALUES = 2**20
+Key = TypeVar("Key", bound=Hashable)
+_LOADED_VALUES = 2**20
+"""Labels up to this size are read on opening."""
 CLOCKS = {
     np.dtype(f"{kind}8[{unit}]"): attrs
     for unit, word in (("ns", "nanoseconds"), ("us", "microseconds"))
@@ -31,7 +32,7 @@ CLOCKS = {
 """How lazy dates and durations are stored: as numpy's own integers."""
 
 
-def _as_times(attrs: dict[Any, Any], raw: Array) -> Array:
+def _as_times(attrs: Attributes, raw: Array) -> Array:
     for dtype, clock in CLOCKS.items():
         if attrs == clock and raw.dtype == np.int64:
             return raw.view(dtype)
@@ -42,7 +43,7 @@ def _as_times(attrs: dict[Any, Any], raw: Array) -> Array:
         return coder.decode(variable).values
 
 
-def _with_times(field: Field, inherited: Mapping[str, Any]) -> Field:
+def _with_times(field: Field, inherited: Attributes) -> Field:
     """Times that do not decode, such as hours since the year 0, stay numbers."""
     attrs = {**inherited, **field.attrs}
     timing = {name: attrs[name] for name in ("units", "calendar", "dtype") if name in attrs}
@@ -52,14 +53,14 @@ def _with_times(field: Field, inherited: Mapping[str, Any]) -> Field:
     kept = {name: value for name, value in field.attrs.items() if name not in timing}
     try:
         if field.loaded:
-            return Field(field.dims, np.asarray(convert(field.values)), kept)
+            return Field(field.dims, np.asarray(convert(field.load())), kept)
         dtype = convert(np.zeros(1, field.values.dtype)).dtype
-        return Field(field.dims, Mapped(field.values, convert, dtype), kept)
+        return Field(field.dims, converted(field.source, convert, dtype), kept)
     except (ValueError, OverflowError):
         return field
 
 
-def helpers(attrs: Mapping[Any, Mapping[Any, Any]]) -> set[Any]:
+def helpers(attrs: Mapping[Key, Attributes]) -> set[Key]:
     """Given each variable's attributes: the names of bounds, projections and coordinates."""
     keys = (*BOUNDS, "grid_mapping", "coordinates", "edges")
     texts = (str(each.get(key, "")) for each in attrs.values() for key in keys)
@@ -72,24 +73,23 @@ def as_label(field: Field) -> Field:
     raw, attrs = field.values, dict(field.attrs)
     if raw.dtype.kind not in "iu" or (not field.loaded and raw.dtype.itemsize < 8):
         return unpacked(field)
-    fills = [
-        fill for name in ("_FillValue", "missing_value") for fill in np.ravel(attrs.pop(name, []))
-    ]
-    if not field.loaded or not (absent := np.isin(raw, fills)).any():
+    declared = (attrs.pop(name, []) for name in ("_FillValue", "missing_value"))
+    fills = [fill for each in declared for fill in np.ravel(each)]
+    if not isinstance(raw, np.ndarray) or not (absent := np.isin(raw, fills)).any():
         return unpacked(replace(field, attrs=attrs))
     if not too_long(raw[~absent]):
         return unpacked(field)
     if "since" in str(attrs.get("units")):  # xarray reads the least integer as no time.
         return replace(field, values=np.where(absent, np.iinfo(np.int64).min, raw), attrs=attrs)
-    return replace(field, values=np.where(absent, None, raw), attrs=attrs)
+    return replace(field, values=np.where(absent, np.array(None), raw), attrs=attrs)
 
 
 def decoded(
-    name: str, fields: dict[str, Field], attrs: dict[str, Any], labels: set[str] | None = None
+    name: str, fields: dict[str, Field], attrs: Attributes, labels: set[str] | None = None
 ) -> Contents:
     """Sort raw variables into data and labels, and read the labels unless they are long."""
     if labels is None:
-        labels = helpers({None: attrs, **{key: field.attrs for key, field in fields.items()}})
+        labels = helpers({"": attrs, **{key: field.attrs for key, field in fields.items()}})
     parents = {str(f.attrs.get(key)): f.attrs for f in fields.values() for key in BOUNDS}
     variables, coords = {}, {}
     for key, field in fields.items():
@@ -98,13 +98,13 @@ def decoded(
         if measured and key not in labels and field.dims != (key,):
             variables[key] = field
             continue
-        if field.dims == (key,) or math.prod(field.values.shape) <= _EAGER_VALUES:
+        if field.dims == (key,) or math.prod(field.values.shape) <= _LOADED_VALUES:
             field = replace(field, values=field.load())
         coords[key] = _with_times(as_label(field), parents.get(key, {}))
     return Contents(name, variables, coords, {k: v for k, v in attrs.items() if k != "coordinates"})
 
 
-def jsonable(value: Any) -> Any:
+def jsonable(value: object) -> Any:
     if isinstance(value, Mapping):
         return {str(key): jsonable(each) for key, each in value.items()}
     if isinstance(value, np.ndarray | np.generic):

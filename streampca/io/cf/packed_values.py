@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from streampca.engine.grid import Box
-from streampca.engine.source import Source, fresh_identity, origins
+from streampca.engine.source import Source
 from streampca.errors import DataError
 from streampca.io.contents import Field
 from streampca.kernels.buffers import Array, dense
+from streampca.layout.geography import Attributes
 
 PACKING = (
     *("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"),
@@ -23,13 +22,13 @@ PACKING = (
 """Attributes that describe stored numbers, and would misdescribe computed ones."""
 EXACT_WHOLES = 2**53
 """float64 holds every whole number up to this one."""
-Limits = tuple[Any, Any]
+Limits = tuple[float, float]
 """The least and the greatest valid value, each infinite where none is declared."""
 _UNLIMITED = (-math.inf, math.inf)
 _NO_NUMBERS = np.zeros(0)
 
 
-def without_packing(attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+def without_packing(attrs: Attributes) -> dict:
     return {name: value for name, value in attrs.items() if name not in PACKING}
 
 
@@ -44,9 +43,9 @@ def too_long(values: Array) -> bool:
 class Packing:
     """What the stored numbers of one variable mean."""
 
-    stored: np.dtype[Any]
-    dtype: np.dtype[Any]
-    fills: tuple[Any, ...]
+    stored: np.dtype
+    dtype: np.dtype
+    fills: tuple[float, ...]
     limits: Limits
     """In stored units."""
     scale: Array
@@ -87,25 +86,16 @@ class Packing:
         return np.asarray(values)
 
 
-@dataclass(frozen=True, eq=False)
-class Unpacked:
-    """A source with its packing undone."""
-
-    source: Source
-    packing: Packing
-    identity: str = field(default_factory=fresh_identity)
-
-    shape = property(lambda self: self.source.shape)
-    dtype = property(lambda self: self.packing.dtype)
-    chunks = property(lambda self: self.source.chunks)
-    paths = property(lambda self: self.source.paths)
-    origins = property(lambda self: origins(self.source))
-
-    def read(self, region: Box) -> Array:
-        return self.packing.within(region)(dense(self.source.read(region)))
+def _read_unpacked(source: Source, packing: Packing, region: Box) -> Array:
+    return packing.within(region)(dense(source.read(region)))
 
 
-def _numbers(value: Any) -> Array:
+def unpacked_source(source: Source, packing: Packing) -> Source:
+    read = partial(_read_unpacked, source, packing)
+    return source.derived(read, dtype=packing.dtype, density=1.0)
+
+
+def _numbers(value: object) -> Array:
     """An attribute as a vector. Some producers write numbers as text, as in "0, 10000"."""
     if value is None:
         return _NO_NUMBERS
@@ -115,26 +105,22 @@ def _numbers(value: Any) -> Array:
             return np.array([int(x) if x.lstrip("-").isdigit() else float(x) for x in words])
         except ValueError:
             return _NO_NUMBERS
-    numbers = np.ravel(value)
+    numbers = np.asarray(value).ravel()
     return numbers if numbers.dtype.kind in "iuf" else _NO_NUMBERS
 
 
-def _stored_type(raw: np.dtype[Any], attrs: Mapping[str, Any]) -> np.dtype[Any]:
+def _stored_type(raw: np.dtype, attrs: Attributes) -> np.dtype:
     """netCDF-3 has no unsigned integers, and OPeNDAP no signed bytes, so `_Unsigned` says."""
     limits = _numbers(attrs.get("valid_range"))
-    if (
-        raw == np.int8
-        and limits.dtype.kind == "i"
-        and len(limits) == 2
-        and "_Unsigned" not in attrs
-    ):
+    whole_range = limits.dtype.kind == "i" and len(limits) == 2
+    if raw == np.int8 and whole_range and "_Unsigned" not in attrs:
         # The older way to say it of bytes is a range that only unsigned ones have.
         return np.dtype(np.uint8 if limits[0] >= 0 and 127 < limits[1] <= 255 else np.int8)
     kind = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower(), raw.kind)
     return np.dtype(f"{kind}{raw.itemsize}") if raw.kind in "iu" else raw.newbyteorder("=")
 
 
-def _as_stored(number: Any, raw: np.dtype[Any], stored: np.dtype[Any]) -> Any:
+def _as_stored(number: np.number, raw: np.dtype, stored: np.dtype) -> float:
     """A fill or a limit as the stored values would spell it."""
     if stored.kind == "f":
         with np.errstate(over="ignore"):
@@ -144,12 +130,12 @@ def _as_stored(number: Any, raw: np.dtype[Any], stored: np.dtype[Any]) -> Any:
     return number.item()
 
 
-def _holds(dtype: np.dtype[Any], *numbers: Any) -> bool:
+def _holds(dtype: np.dtype, *numbers: float | np.number) -> bool:
     held, given = np.iinfo(dtype), (x for x in numbers if math.isfinite(x))
     return all(held.min <= x <= held.max and x == int(x) for x in given)
 
 
-def _factors(name: str, attrs: Mapping[str, Any], shape: tuple[int, ...]) -> Array | None:
+def _factors(name: str, attrs: Attributes, shape: tuple[int, ...]) -> Array | None:
     """A scale or an offset: one number, or one for each position along one axis."""
     if name not in attrs:
         return None
@@ -167,7 +153,7 @@ def _factors(name: str, attrs: Mapping[str, Any], shape: tuple[int, ...]) -> Arr
     return numbers.reshape([n if n == len(numbers) else 1 for n in shape])
 
 
-def _packed_limits(declared: Limits, stored: np.dtype[Any], scale: float, offset: float) -> Limits:
+def _packed_limits(declared: Limits, stored: np.dtype, scale: float, offset: float) -> Limits:
     """Limits that are not of the stored type, which producers write in either unit.
 
     They are in unpacked units, unless only packed ones make sense. Where both readings make
@@ -193,35 +179,38 @@ def _packed_limits(declared: Limits, stored: np.dtype[Any], scale: float, offset
     return min(low, declared[0]), max(high, declared[1])
 
 
-def _valid_limits(
-    attrs: Mapping[str, Any], raw: np.dtype[Any], stored: np.dtype[Any], scale: Any, offset: Any
-) -> Limits:
-    """The valid range in stored units."""
-    names = ["valid_range"] if len(_numbers(attrs.get("valid_range"))) == 2 else []
-    if names:
-        ends = list(_numbers(attrs["valid_range"]))
-    else:
+def _declared_ends(attrs: Attributes) -> tuple[list[str], list[np.number | None]]:
+    """The attributes that give a valid range, and its two ends. One that is not given is None."""
+    names, ends = ["valid_range"], list(_numbers(attrs.get("valid_range")))
+    if len(ends) != 2:
         names = [name for name in ("valid_min", "valid_max") if name in attrs]
         ends = [next(iter(_numbers(attrs.get(name))), None) for name in ("valid_min", "valid_max")]
-    if not (given := [end for end in ends if end is not None and not np.isnan(end)]):
+    return names, [None if end is None or np.isnan(end) else end for end in ends]
+
+
+def _valid_limits(
+    attrs: Attributes, raw: np.dtype, stored: np.dtype, scale: Array, offset: Array
+) -> Limits:
+    """The valid range in stored units."""
+    names, ends = _declared_ends(attrs)
+    if not (given := [end for end in ends if end is not None]):
         return _UNLIMITED
-    whole = all(end.dtype.kind in "iu" for end in given)
-    low, high = (
-        endless
-        if end is None or np.isnan(end)
-        else _as_stored(end, raw, stored)
-        if whole or stored.kind == "f"
-        else end.item()
-        for end, endless in zip(ends, _UNLIMITED, strict=True)
-    )
+    whole, floats = all(end.dtype.kind in "iu" for end in given), stored.kind == "f"
+
+    def spelled(end: np.number | None, endless: float) -> float:
+        if end is None:
+            return endless
+        return _as_stored(end, raw, stored) if whole or floats else float(end)
+
+    low, high = map(spelled, ends, _UNLIMITED)
     packed = bool(np.any(scale != 1) or np.any(offset != 0))
-    if whole and stored.kind == "f" and not packed:
+    if whole and floats and not packed:
         # Short integers, or JSON's, are what an earlier packing left on values it no longer holds.
         typed = all(isinstance(attrs[name], np.ndarray | np.generic) for name in names)
         if not typed or given[0].itemsize <= 2:
             return _UNLIMITED
-    as_stored = whole and (stored.kind == "f" or _holds(stored, low, high))
-    as_stored |= stored.kind == "f" and given[0].dtype == stored
+    as_stored = whole and (floats or _holds(stored, low, high))
+    as_stored |= floats and given[0].dtype == stored
     if packed and not as_stored:
         if np.ndim(scale) or np.ndim(offset) or scale == 0:
             return _UNLIMITED
@@ -232,10 +221,7 @@ def _valid_limits(
 
 
 def packing_of(
-    attrs: Mapping[str, Any],
-    raw: np.dtype[Any],
-    shape: tuple[int, ...],
-    nodata: float | None = None,
+    attrs: Attributes, raw: np.dtype, shape: tuple[int, ...], nodata: float | None = None
 ) -> Packing | None:
     """None if the stored numbers are the values. `nodata` is missing besides what is declared."""
     if raw.kind not in "iuf" or (nodata is None and not set(attrs) & set(PACKING)):
@@ -243,17 +229,17 @@ def packing_of(
     stored = _stored_type(raw, attrs)
     declared = (x for name in ("_FillValue", "missing_value") for x in _numbers(attrs.get(name)))
     fills = {_as_stored(x, raw, stored) for x in (*declared, *_numbers(nodata)) if not np.isnan(x)}
-    scale, offset = given = [_factors(n, attrs, shape) for n in ("scale_factor", "add_offset")]
-    scale, offset = (
-        np.array(1) if scale is None else scale,
-        np.array(0) if offset is None else offset,
-    )
+    own_scale = _factors("scale_factor", attrs, shape)
+    own_offset = _factors("add_offset", attrs, shape)
+    scale = np.array(1) if own_scale is None else own_scale
+    offset = np.array(0) if own_offset is None else own_offset
     limits = _valid_limits(attrs, raw, stored, scale, offset)
     if not fills and limits == _UNLIMITED and (scale == 1).all() and (offset == 0).all():
-        if stored.kind == raw.kind:
-            return None
-        return Packing(stored, stored, (), limits, scale, offset)
-    dtype = np.result_type(stored, np.float32, *(each for each in given if each is not None))
+        return (
+            None if stored.kind == raw.kind else Packing(stored, stored, (), limits, scale, offset)
+        )
+    factors = (each for each in (own_scale, own_offset) if each is not None)
+    dtype = np.result_type(stored, np.float32, *factors)
     return Packing(stored, dtype, tuple(fills), limits, scale.astype(dtype), offset.astype(dtype))
 
 
@@ -263,5 +249,5 @@ def unpacked(field: Field, nodata: float | None = None) -> Field:
     if values.dtype.kind not in "iuf":
         return field
     if packing := packing_of(field.attrs, values.dtype, values.shape, nodata):
-        values = packing(values) if field.loaded else Unpacked(values, packing)
+        values = unpacked_source(values, packing) if isinstance(values, Source) else packing(values)
     return Field(field.dims, values, without_packing(field.attrs))

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from streampca.io.cf.labels import BOUNDS, CLOCKS
+from streampca.io.cf.labels import CLOCKS
 from streampca.io.cf.packed_values import EXACT_WHOLES, without_packing
 from streampca.kernels.buffers import Array
-from streampca.layout.geography import is_projection, map_dims
+from streampca.layout.geography import BOUNDS, Attributes, is_projection, map_dims
 
 
 def _as_text(values: Array) -> Array:
     values = values.astype(object) if values.dtype.kind == "V" else values  # Records.
-    return np.frompyfunc(str, 1, 1)(
-        np.where(pd.isna(values), "", values.astype(str) if values.dtype.kind == "S" else values),
-        out=np.empty(values.shape, object),
+    known = np.where(
+        pd.isna(values), "", values.astype(str) if values.dtype.kind == "S" else values
     )
+    return np.frompyfunc(str, 1, 1)(known, out=np.empty(values.shape, object))
 
 
 def encoded(variable: xr.Variable) -> xr.Variable:
@@ -94,7 +92,7 @@ def _name_projection(dataset: xr.Dataset, variables: dict[str, xr.Variable]) -> 
             attrs["grid_mapping"] = projections[0]
 
 
-def encoded_dataset(dataset: xr.Dataset) -> tuple[dict[str, xr.Variable], dict[str, Any]]:
+def encoded_dataset(dataset: xr.Dataset) -> tuple[dict[str, xr.Variable], Attributes]:
     """Every variable encoded, and attributes that tell readers which are coordinates."""
     stacked = [
         dim

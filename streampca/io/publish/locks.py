@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 import filelock
 
@@ -19,6 +18,7 @@ from streampca.engine.source import fresh_identity
 from streampca.errors import FileError
 from streampca.io.failures import writing
 from streampca.io.location import Location
+from streampca.io.marks import Json
 
 Check = Callable[[], None]
 """Raises unless this run still has the target to itself."""
@@ -56,13 +56,15 @@ class _Lease:
     seconds: float
     owner: str = field(default_factory=fresh_identity)
 
-    def _content(self) -> dict[str, Any]:
+    def _content(self) -> Json:
+        """Empty if there is no lease. One that does not parse has no owner, and has run out."""
+        content = self.file.read()
         try:
-            return dict(json.loads(self.file.read() or "{}"))
+            return dict(json.loads(content or "{}"))
         except ValueError:
             return {"until": 0}
 
-    def _seen(self) -> tuple[dict[str, Any], str | None]:
+    def _seen(self) -> tuple[Json, str | None]:
         """The lease and its tag. The tag is read first, so that it is never the newer."""
         version = self.file.version()
         return self._content(), version and version[1]

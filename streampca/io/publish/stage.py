@@ -6,7 +6,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from streampca.engine.source import fresh_identity
 from streampca.errors import ChangedError, DataError, FileError, OptionError
 from streampca.io.failures import WriteFailure, reading, writing
 from streampca.io.location import Location, flush, overlap
-from streampca.io.marks import mark_of
+from streampca.io.marks import Json, mark_of
 from streampca.io.publish.locks import Check, lease, lock
 from streampca.io.publish.swap import ONE_OBJECT, RECEIPT, Swap
 from streampca.kernels.buffers import Array
@@ -44,7 +44,7 @@ def read_note(file: Location) -> Any:
         return None
 
 
-def recorded(target: Location) -> dict[str, Any] | None:
+def recorded(target: Location) -> Json | None:
     """What streampca recorded when it wrote `target`, if it did and the file has not changed."""
     if target.is_folder():
         return mark_of(target) or read_note(target / RECEIPT)
@@ -117,14 +117,14 @@ class Stage:
         except (ValueError, EOFError, zipfile.BadZipFile):  # Its work is done again.
             return None
 
-    def save(self, name: str, arrays: dict[str, Any]) -> None:
-        np.savez(buffer := io.BytesIO(), **arrays)
+    def save(self, name: str, arrays: Mapping[str, Array]) -> None:
+        np.savez(buffer := io.BytesIO(), **arrays)  # type: ignore[arg-type]
         (self.folder / f"{name}.npz").replace_with(buffer.getvalue())
 
     def note(self, name: str) -> Any:
         return read_note(self.folder / f"{name}.json")
 
-    def keep_note(self, name: str, value: Any) -> None:
+    def keep_note(self, name: str, value: object) -> None:
         (self.folder / f"{name}.json").replace_with(json.dumps(value).encode())
 
     @property
@@ -140,7 +140,7 @@ class Stage:
             return self._old.exists() and self.result.exists() and not self.target.exists()
         return self.swap is not None
 
-    def publish(self, record: dict[str, Any] | None = None) -> None:
+    def publish(self, record: Json | None = None) -> None:
         """Move the result into place. A `record` lets a job recognise a plain file later."""
         result, target = self.result, self.target
         plain = not result.is_folder()
@@ -184,7 +184,7 @@ class Stage:
                 "been deleted since. Remove what is left at the target, and write it again."
             )
 
-    def _sign(self, record: dict[str, Any], file: Location) -> None:
+    def _sign(self, record: Json, file: Location) -> None:
         _receipt(self.target).replace_with(
             json.dumps({**record, "file": file.files()[""]}).encode()
         )

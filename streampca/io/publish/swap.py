@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from streampca.errors import FileError
 from streampca.io.location import Location
+from streampca.io.marks import Json
 from streampca.io.publish.locks import Check
 
 RECEIPT = "_streampca.json"
@@ -37,10 +38,10 @@ class Swap:
     """The files that the target had."""
     new: list[str]
     """The files of the result."""
-    record: dict[str, Any] | None
+    record: Json | None
     """What made it, for a receipt."""
 
-    def accounts_for(self, names: Any) -> bool:
+    def accounts_for(self, names: Iterable[str]) -> bool:
         """Whether these files at the target are all the old result's or the new one's."""
         return set(names) <= {*self.old, *self.new}
 

@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,7 +22,7 @@ from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
 
 types = pa.types
-Head = Callable[[str], Any]
+FirstCells = Callable[[str], pa.ChunkedArray]
 """Gives the first values of a column."""
 HEAD_ROWS = 2**14
 
@@ -38,7 +37,7 @@ def _extension(described: pa.Field) -> tuple[str, bytes]:
     return name.decode(), settings
 
 
-def _plain(stored: Any) -> Any:
+def _plain(stored: pa.ChunkedArray) -> pa.ChunkedArray:
     """An array without its extension type or its dictionary."""
     if isinstance(stored.type, pa.BaseExtensionType):
         stored = pa.chunked_array([x.storage for x in stored.chunks], stored.type.storage_type)
@@ -54,7 +53,7 @@ def _is_number(kind: pa.DataType) -> bool:
     return any(test(kind) for test in tests)
 
 
-def _list_shape(described: pa.Field, head: Head) -> tuple[list[int], pa.DataType]:
+def _list_shape(described: pa.Field, head: FirstCells) -> tuple[list[int], pa.DataType]:
     """The lengths of nested lists, as the first that is there has them, and their items' type."""
     kind, shape, first = getattr(described.type, "storage_type", described.type), list[int](), None
     while _is_list(kind):
@@ -72,7 +71,7 @@ def _list_shape(described: pa.Field, head: Head) -> tuple[list[int], pa.DataType
     return shape, kind
 
 
-def column_of(described: pa.Field, head: Head, has_nulls: Callable[[str], bool]) -> Column:
+def column_of(described: pa.Field, head: FirstCells, has_nulls: Callable[[str], bool]) -> Column:
     """What a column is as numpy values, if it is a feature."""
     name, (shape, kind) = described.name, _list_shape(described, head)
     if _extension(described)[0] == "pandas.period":
@@ -102,16 +101,15 @@ def as_label(column: Column, described: pa.Field) -> Column:
     return replace(column, dtype=np.dtype(object), exact_type=str(kind))
 
 
-def _lists(stored: Any, column: Column, where: str, first_row: int) -> Array:
+def _lists(stored: pa.ChunkedArray, column: Column, where: str, first_row: int) -> Array:
     present, counts = pc.is_valid(stored).to_numpy(), None
     while _is_list(stored.type):
         lengths = np.nan_to_num(pc.list_value_length(stored).to_numpy()).astype(int)
-        # From how many lists each row has at this depth to how many items.
-        counts = (
-            lengths
-            if counts is None
-            else np.diff(np.r_[0, lengths].cumsum()[np.r_[0, counts].cumsum()])
-        )
+        if counts is None:
+            counts = lengths
+        else:  # From how many lists each row has at this depth to how many items.
+            list_starts, row_starts = np.r_[0, lengths].cumsum(), np.r_[0, counts].cumsum()
+            counts = np.diff(list_starts[row_starts])
         stored = pc.list_flatten(stored)
     assert counts is not None
     if len(odd := np.flatnonzero((counts != column.width) & present)):
@@ -127,7 +125,7 @@ def _lists(stored: Any, column: Column, where: str, first_row: int) -> Array:
     return whole
 
 
-def _numbers(stored: Any, column: Column, where: str) -> Array:
+def _numbers(stored: pa.ChunkedArray, column: Column, where: str) -> Array:
     kind = stored.type
     whole = types.is_integer(kind) or (types.is_decimal(kind) and kind.scale <= 0)
     if whole and column.dtype.kind == "f" and kind.bit_width >= 64:
@@ -137,7 +135,7 @@ def _numbers(stored: Any, column: Column, where: str) -> Array:
     return stored.cast(pa.from_numpy_dtype(column.dtype), safe=False).to_numpy()
 
 
-def _objects(cells: Sequence[Any]) -> Array:
+def _objects(cells: Sequence[object]) -> Array:
     return np.fromiter(cells, object, len(cells))
 
 
@@ -167,11 +165,13 @@ def values_of(table: pa.Table, column: Column, where: str, first_row: int = 0) -
         ) from None
 
 
-def first_numbers(head: Head, schema: pa.Schema, column: Column, floats: bool) -> Array | None:
+def first_numbers(
+    head: FirstCells, schema: pa.Schema, column: Column, floats: bool
+) -> Array | None:
     """The first values of a column, without its nulls. Reading floats has to be asked for."""
     if not (floats or types.is_integer(schema.field(column.name).type)):
         return None
-    cells = _plain(head(column.name)).drop_null()
+    cells = _plain(head(str(column.name))).drop_null()
     exact = not types.is_decimal(cells.type)
     return np.asarray(cells if exact else cells.cast(pa.float64(), safe=False))
 
@@ -189,13 +189,7 @@ class _InMemory:
         return [values_of(self.table, column, self.name) for column in columns]
 
 
-def is_table(data: object) -> bool:
-    """Whether it is a table of Arrow's, polars' or another library that speaks Arrow."""
-    kind = type(data)
-    return hasattr(kind, "__arrow_c_stream__") and hasattr(kind, "schema")
-
-
-def from_table(data: Any) -> Contents:
+def from_table(data: object) -> Contents:
     """With its column names and its labels, read at once."""
     table = pa.table(data)
     source, first = _InMemory(table), table.slice(0, HEAD_ROWS)

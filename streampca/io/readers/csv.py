@@ -5,10 +5,11 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,11 +21,21 @@ from streampca.errors import DataError
 from streampca.io.contents import Contents
 from streampca.io.location import Location
 from streampca.io.readers.csv_dialect import ABSENT, NUMBER, Dialect, date_format, is_numeric, sniff
-from streampca.io.readers.csv_rows import Piece, head_of, open_text, row_ends, scan
+from streampca.io.readers.csv_rows import RowRun, head_of, open_text, row_ends, scan
 from streampca.io.readers.forward_stream import Stream
 from streampca.io.readers.tables import Column, NoRows, sort_columns, table_contents
 from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
+
+
+class _Row(NamedTuple):
+    number: int
+    line: int
+    cells: list[str]
+
+    @property
+    def place(self) -> str:
+        return f"row {self.number} (line {self.line})"
 
 
 @dataclass(frozen=True)
@@ -33,8 +44,8 @@ class TextTable:
     stream: Stream
     dialect: Dialect
     newline: int
-    pieces: tuple[Piece, ...]
-    formats: dict[str, str]
+    pieces: tuple[RowRun, ...]
+    formats: dict[Hashable, str]
     """Of the date columns."""
 
     @property
@@ -42,47 +53,50 @@ class TextTable:
         return tuple(piece.rows for piece in self.pieces)
 
     def read(self, piece: int, columns: Sequence[Column]) -> list[Array]:
-        place, d = self.pieces[piece], self.dialect
-        content = whole = self.stream.read(place.start, place.stop)
-        if place.blanks:
-            ends, blank = row_ends(content + bytes([self.newline]), self.newline, d)
-            edges = [0, *ends.tolist()]
-            kept = zip(
-                [0, *(edges[i + 1] for i in blank)],
-                [*(edges[i] for i in blank), len(content)],
-                strict=True,
-            )
-            content = b"".join(content[start:stop] for start, stop in kept)
+        """Arrow parses. What it refuses goes cell by cell, to forgive padding or name the cell."""
+        run = self.pieces[piece]
+        content = self.stream.read(run.start, run.stop)
+        with suppress(ValueError):
+            filled = self._without_blank_rows(content) if run.blanks else content
+            table = self._parsed(filled, run.rows, columns)
+            if len(table) == run.rows:
+                return [self._values(table[column.name], column) for column in columns]
+        rows = self._rows(piece, content)
+        return [self._cell_by_cell(rows, column) for column in columns]
+
+    def _without_blank_rows(self, content: bytes) -> bytes:
+        ends, blank = row_ends(content + bytes([self.newline]), self.newline, self.dialect)
+        edges = [0, *ends.tolist()]
+        starts = [0, *(edges[row + 1] for row in blank)]
+        stops = [*(edges[row] for row in blank), len(content)]
+        return b"".join(content[start:stop] for start, stop in zip(starts, stops, strict=True))
+
+    def _parsed(self, content: bytes, rows: int, columns: Sequence[Column]) -> pa.Table:
+        dialect = self.dialect
         types = {
             c.name: pa.from_numpy_dtype(c.dtype) if c.numeric else pa.string() for c in columns
         }
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(content),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False,
-                    block_size=max(2**20, 16 * len(content) // place.rows),
-                    column_names=[name or f"\0{i}" for i, name in enumerate(d.names)],
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=d.delimiter,
-                    escape_char=d.escape or False,
-                    newlines_in_values=b'"' in content,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=types,
-                    include_columns=list(types),
-                    null_values=ABSENT,
-                    decimal_point=d.decimal,
-                ),
-            )
-            if len(table) == place.rows:
-                return [self._values(table[column.name], column) for column in columns]
-        except ValueError:
-            pass
-        return self._cell_by_cell(piece, whole, columns)
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(content),
+            pyarrow.csv.ReadOptions(
+                use_threads=False,
+                block_size=max(2**20, 16 * len(content) // rows),  # A block must hold any row.
+                column_names=[name or f"\0{i}" for i, name in enumerate(dialect.names)],
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                escape_char=dialect.escape or False,
+                newlines_in_values=b'"' in content,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=ABSENT,
+                decimal_point=dialect.decimal,
+            ),
+        )
 
-    def _values(self, cells: Any, column: Column) -> Array:
+    def _values(self, cells: pa.ChunkedArray, column: Column) -> Array:
         if column.numeric:
             if column.dtype.kind == "i" and cells.null_count:
                 raise ValueError("whole numbers have no gaps")
@@ -90,72 +104,70 @@ class TextTable:
         text = pa.compute.utf8_trim_whitespace(cells).to_numpy()
         if column.name not in self.formats:
             return text
-        dates = pd.to_datetime(
-            np.where(np.isin(text, ABSENT), None, text), format=self.formats[column.name], utc=True
-        )
+        known = np.where(np.isin(text, ABSENT), None, text)
+        dates = pd.to_datetime(known, format=self.formats[column.name], utc=True)
         return dates.tz_convert(None).to_numpy(column.dtype)
 
-    def _cell_by_cell(self, piece: int, content: bytes, columns: Sequence[Column]) -> list[Array]:
-        """The slow way, which forgives padding and names the cell that is wrong."""
-        d, before, place = self.dialect, sum(self.lengths[:piece]), self.pieces[piece]
+    def _rows(self, piece: int, content: bytes) -> list[_Row]:
+        """The cells of a piece, once each row is known to have the right number."""
+        dialect, run = self.dialect, self.pieces[piece]
         text = io.StringIO(content.decode(errors="replace"), newline="")
         reader = csv.reader(
-            text,
-            delimiter=d.delimiter,
-            escapechar=d.escape,
-            skipinitialspace=True,
+            text, delimiter=dialect.delimiter, escapechar=dialect.escape, skipinitialspace=True
         )
+        filled = (cells for cells in reader if "".join(cells).strip())
         rows = [
-            (place.first_line + reader.line_num - 1, row) for row in reader if "".join(row).strip()
+            _Row(number, run.first_line + reader.line_num - 1, cells)
+            for number, cells in enumerate(filled, sum(self.lengths[:piece]) + 1)
         ]
-
-        def wrong(row: int, problem: str) -> DataError:
-            return DataError(f"{self.name}, row {before + row + 1} (line {rows[row][0]}){problem}")
-
-        for number, (_, line) in enumerate(rows):
-            if len(line) < len([n for n in d.names if n]) or "".join(line[len(d.names) :]).strip():
-                cause = f"{len(line)} cells, not {len(d.names)}: {d.delimiter.join(line)[:60]!r}"
-                raise wrong(number, f" has {cause}. Mend or remove it.")
-        if len(rows) != place.rows:
+        width, named = len(dialect.names), sum(map(bool, dialect.names))
+        for row in rows:
+            if len(row.cells) < named or "".join(row.cells[width:]).strip():
+                begins = dialect.delimiter.join(row.cells)[:60]
+                raise DataError(
+                    f"{self.name}, {row.place} has {len(row.cells)} cells, not {width}: "
+                    f"{begins!r}. Mend or remove it."
+                )
+        if len(rows) != run.rows:
             raise DataError(
-                f"{self.name} has a stray quote after line {place.first_line - 1}. "
+                f"{self.name} has a stray quote after line {run.first_line - 1}. "
                 "Remove or double it."
             )
-        found = []
-        for column in columns:
-            at = d.names.index(column.name)
-            cells = [line[at].strip() for _, line in rows]
-            if column.numeric:
-                cells = [cell.replace("−", "-") for cell in cells]
-                readable = [c in ABSENT or bool(NUMBER[d.decimal].fullmatch(c)) for c in cells]
-                if column.dtype.kind == "i":
-                    readable = [_is_whole(cell) for cell in cells]
-            elif column.name in self.formats:
-                dates = pd.to_datetime(
-                    cells, format=self.formats[column.name], errors="coerce", utc=True
-                )
-                readable = list(dates.notna() | np.isin(cells, ABSENT))
-            else:
-                readable = [True]
-            if not all(readable):
-                row = readable.index(False)
-                kind = "a number" if column.numeric else "a date like those above"
-                remedy = "Mend or empty the cell"
-                if column.dtype.kind == "f":
-                    remedy += ", or list the column under `labels`"
-                elif column.dtype.kind == "i":
-                    kind = "a whole number like those above"
-                    remedy = "Mend the cell, or move its row to the top to give the column its type"
-                cause = f"column {column.name!r}: {cells[row]!r} is not {kind}"
-                raise wrong(row, f", {cause}. {remedy}.")
-            if column.numeric:
-                cells = ["nan" if cell in ABSENT else cell.replace(",", ".") for cell in cells]
-            found.append(
-                np.array(cells, column.dtype)
-                if column.numeric
-                else self._values(pa.chunked_array([cells]), column)
+        return rows
+
+    def _readable(self, cells: list[str], column: Column) -> tuple[list[bool], str]:
+        """Whether each cell has the column's type, and how to end the message if not."""
+        if column.dtype.kind == "i":
+            return list(map(_is_whole, cells)), (
+                "a whole number like those above. Mend the cell, or move its row to the top to "
+                "give the column its type"
             )
-        return found
+        if column.numeric:
+            number = NUMBER[self.dialect.decimal]
+            readable = [cell in ABSENT or bool(number.fullmatch(cell)) for cell in cells]
+            return readable, "a number. Mend or empty the cell, or list the column under `labels`"
+        if column.name not in self.formats:
+            return [True], ""
+        dates = pd.to_datetime(cells, format=self.formats[column.name], errors="coerce", utc=True)
+        readable = list(dates.notna() | np.isin(cells, ABSENT))
+        return readable, "a date like those above. Mend or empty the cell"
+
+    def _cell_by_cell(self, rows: list[_Row], column: Column) -> Array:
+        at = self.dialect.names.index(column.name)
+        cells = [row.cells[at].strip() for row in rows]
+        if column.numeric:
+            cells = [cell.replace("−", "-") for cell in cells]
+        readable, ending = self._readable(cells, column)
+        if not all(readable):
+            wrong = readable.index(False)
+            raise DataError(
+                f"{self.name}, {rows[wrong].place}, column {column.name!r}: {cells[wrong]!r} is "
+                f"not {ending}."
+            )
+        if not column.numeric:
+            return self._values(pa.chunked_array([cells]), column)
+        numbers = ["nan" if cell in ABSENT else cell.replace(",", ".") for cell in cells]
+        return np.array(numbers, column.dtype)
 
 
 def _is_whole(cell: str) -> bool:
@@ -182,8 +194,8 @@ def _number_type(cells: Array, decimal: str) -> str:
 
 
 def _typed_labels(
-    table: TextTable, labels: list[Column], cells: dict[str, list[str]]
-) -> tuple[list[Column], dict[str, str]]:
+    table: TextTable, labels: list[Column], cells: dict[Hashable, list[str]]
+) -> tuple[list[Column], dict[Hashable, str]]:
     """The labels with their types, and the formats of those that are dates."""
     typed, formats, decimal = [], {}, table.dialect.decimal
     for column in labels:
@@ -204,7 +216,7 @@ def _typed_labels(
 def read_text(location: Location, options: OpenOptions) -> Contents:
     name, (text, encoding) = str(location), head_of(location)
     dialect, samples = sniff(text, name, options.header)
-    cells = dict(zip(dialect.names, samples, strict=True))
+    cells: dict[Hashable, list[str]] = dict(zip(dialect.names, samples, strict=True))
     newline = ord("\n" if "\n" in text or "\r" not in text else "\r")
     if not any(samples):
         raise NoRows(f"{name} has a header but no rows.")

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import csv
 import io
-import os
 import re
-import tempfile
 import warnings
 from collections import Counter
 from dataclasses import dataclass
 
-import duckdb
 import numpy as np
 import pandas as pd
 
@@ -35,6 +32,8 @@ _DATE_LIKE = re.compile(
     r"|\d{1,2} \w{3,9},? \d{4}.*|\w{3,9} \d{1,2},? \d{4}.*"
 )
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_ESCAPED_QUOTE = re.compile(r'\\"(?![,;\t|\n]|$)')
+"""At the end of a cell, the backslash may as well be a folder's."""
 
 
 @dataclass(frozen=True)
@@ -50,24 +49,28 @@ class Dialect:
     """Whether the header names every column but the first."""
 
 
-def _separators(lines: list[str], name: str) -> tuple[str, str | None]:
-    """DuckDB's verdict on the last lines, which are data whatever stands above them."""
+def _fit(text: str, delimiter: str, escape: str | None) -> tuple[bool, float, int]:
+    """How well a dialect splits some lines: into columns at all, how evenly, and into how many."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, escapechar=escape)
+    try:
+        widths = Counter(map(len, reader))
+    except csv.Error:
+        return False, 0, 0
+    width, rows = widths.most_common(1)[0]
+    return width > 1, rows / widths.total(), width
+
+
+def _separators(lines: list[str]) -> tuple[str, str | None]:
+    """The delimiter and the escape, judged by the last lines, which are data whatever is above."""
     body = lines[len(lines) // 2 :][-40:] if len(lines) > 3 else lines
-    if sum(line.count('"') for line in body) % 2:
+    if sum(line.count('"') for line in body) % 2:  # It began within a cell of several lines.
         body = lines
+    text = "\n".join(body)
     # Where a semicolon or tab is on every line, commas are decimal marks or text.
-    forced = [d for d in ";\t" if all(d in line for line in body)][:1]
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as database:
-        with open(path := os.path.join(folder, "head.csv"), "w", encoding="utf-8") as file:
-            file.write("\n".join(body) + "\n")
-        settings = "all_varchar=true, ignore_errors=true" + ", delim=?" * len(forced)
-        query = f"SELECT Delimiter, Escape FROM sniff_csv(?, {settings})"
-        try:
-            found = database.execute(query, [path, *forced]).fetchall()[0]
-        except duckdb.Error:
-            raise DataError(f"{name} is not a table with one separator. Save it as CSV.") from None
-    delimiter, escape = found
-    return delimiter, "\\" if escape == "\\" else None
+    forced = [each for each in ";\t" if all(each in line for line in body)][:1]
+    escapes = [None, "\\"] if _ESCAPED_QUOTE.search(text) else [None]
+    dialects = [(delimiter, escape) for delimiter in forced or ",;\t|" for escape in escapes[::-1]]
+    return max(dialects, key=lambda dialect: _fit(text, *dialect))
 
 
 def is_numeric(cells: list[str]) -> bool:
@@ -197,7 +200,7 @@ def sniff(text: str, name: str, header: bool | None) -> tuple[Dialect, list[list
     lines = [line for line in re.split(r"\r\n|\r|\n", text) if line.strip(' \t,;|"')]
     if not lines:
         raise DataError(f"{name} is empty.")
-    delimiter, escape = _separators(lines, name)
+    delimiter, escape = _separators(lines)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, escapechar=escape)
     numbered = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
     ends = {line: row for line, row in numbered if any(row)}

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import IO
 
 import charset_normalizer
 import fsspec
@@ -13,28 +14,26 @@ import numpy as np
 import pyarrow as pa
 
 from streampca.errors import DataError
+from streampca.io.formats import COMPRESSED
 from streampca.io.location import Location
 from streampca.io.readers.csv_dialect import Dialect
 from streampca.kernels.buffers import Array
 
-COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip", ".zst": "zstd"}
 _PIECE_BYTES = 2**23
 _HEAD_LINES = 300
 _SUMMARY = re.compile(r"\W*((grand )?totals?|sum|mean|average):?\W*[,;\t|]", re.IGNORECASE)
 
 
-def open_text(location: Location, encoding: str = "utf_8") -> Any:
+def open_text(location: Location, encoding: str = "utf_8") -> IO[bytes]:
     """The file as a stream of UTF-8."""
     file, method = location.open(), COMPRESSED.get(location.suffix)
     if method == "zstd":
         file = pa.input_stream(file, compression=method)
     elif method:
         file = fsspec.compression.compr[method](file, mode="rb")
-    return (
-        file
-        if encoding == "utf_8"
-        else pa.transcoding_input_stream(pa.input_stream(file), encoding, "utf_8")
-    )
+    if encoding == "utf_8":
+        return file
+    return pa.transcoding_input_stream(pa.input_stream(file), encoding, "utf_8")
 
 
 def head_of(location: Location) -> tuple[str, str]:
@@ -69,34 +68,35 @@ def row_ends(content: bytes, newline: int, dialect: Dialect) -> tuple[Array, lis
         if dialect.escape:
             quotes = quotes[data[quotes - 1] != ord(dialect.escape)]
         ends = ends[np.searchsorted(quotes, ends) % 2 == 0]
-    starts, filler = (
-        np.concatenate([[0], ends + 1])[:-1],
-        f' \t\r\n"{dialect.delimiter}'.encode(),
-    )
+    starts = np.concatenate([[0], ends + 1])[:-1]
+    filler = f' \t\r\n"{dialect.delimiter}'.encode()
     is_filler = np.isin(np.arange(256), list(filler))
-    suspects = np.flatnonzero(
-        is_filler[data[starts]] & is_filler[data[np.minimum(starts + 1, ends)]]
-    )
-    return ends + 1, [
-        i for i in suspects.tolist() if not content[starts[i] : ends[i]].strip(filler)
-    ]
+    # Only rows that begin with two such bytes are looked at whole.
+    first, second = data[starts], data[np.minimum(starts + 1, ends)]
+    suspects = np.flatnonzero(is_filler[first] & is_filler[second]).tolist()
+    return ends + 1, [row for row in suspects if not content[starts[row] : ends[row]].strip(filler)]
 
 
 @dataclass(frozen=True)
-class Piece:
+class RowRun:
+    """Whole rows between two byte offsets."""
+
     start: int
     stop: int
     rows: int
+    """Those that hold anything."""
     blanks: bool
+    """Whether it also has rows that hold nothing."""
     first_line: int
 
 
-def scan(file: Any, newline: int, dialect: Dialect, name: str) -> Iterator[Piece]:
+def scan(file: IO[bytes], newline: int, dialect: Dialect, name: str) -> Iterator[RowRun]:
     """Runs of whole rows. A row of totals at the end would dwarf the samples, and is refused."""
-    position, line, rest, skip, last = 0, dialect.skip + 1, b"", dialect.skip, [b"", b""]
+    position, line, skip = 0, dialect.skip + 1, dialect.skip
+    rest, last = b"", [b"", b""]  # What is left of a row, and the last two that were whole.
     while (fresh := file.read(_PIECE_BYTES)) or rest:
         content = rest + (fresh or bytes([newline]))
-        if not position and content.startswith(b"\xef\xbb\xbf"):
+        if not position and content.startswith(codecs.BOM_UTF8):
             position, content = 3, content[3:]
         while skip and (end := content.find(newline) + 1):
             position, content, skip = position + end, content[end:], skip - 1
@@ -109,9 +109,8 @@ def scan(file: Any, newline: int, dialect: Dialect, name: str) -> Iterator[Piece
         if len(ends) > len(blank):
             for row in np.setdiff1d(np.arange(len(ends))[-len(blank) - 2 :], blank)[-2:]:
                 last = [last[1], content[ends[row - 1] if row else 0 : ends[row]]]
-            yield Piece(
-                position, position + length - (not fresh), len(ends) - len(blank), bool(blank), line
-            )
+            stop = position + length - (not fresh)  # Less the newline that was added at the end.
+            yield RowRun(position, stop, len(ends) - len(blank), bool(blank), line)
         position, line, rest = position + length, line + len(ends), content[length:]
     before, final = (_SUMMARY.match(row.decode(errors="replace")) for row in last)
     if final and not (before and before[1] == final[1]):

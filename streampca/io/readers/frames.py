@@ -2,51 +2,52 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from numbers import Number
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from streampca.engine.private_names import empty_like, parquet_path
 from streampca.engine.source import is_dask
 from streampca.errors import DataError
-from streampca.io.contents import UNNAMED
 from streampca.io.readers.tables import Column, refuse_rounding, sort_columns
 from streampca.kernels.buffers import Array
+from streampca.layout.data import UNNAMED
 from streampca.options import OpenOptions
 
 
-def _refuse_stray_words(cells: Any) -> None:
+def _refuse_stray_words(cells: pd.Series) -> None:
     """A column that one word turned into text must not quietly become a label."""
     head = cells.head(1000).dropna()
-    first = head.iloc[0] if isinstance(head, pd.Series) and len(head) else ""
+    if not isinstance(head, pd.Series) or not len(head):
+        return
+    first = head.iloc[0]
     if (
         isinstance(first, list | np.ndarray)
-        and np.asarray(first[:1]).dtype.kind == "f"
         and len(first)
+        and np.asarray(first[:1]).dtype.kind == "f"
     ):
         raise DataError(
             f"Column {cells.name!r} holds lists of numbers, which a frame does not make features "
             "of. Give numpy.stack of it, or pyarrow.table of the frame; or drop the column."
         )
-    if isinstance(head, pd.Series) and len(head) and isinstance(first, str | Number):
-        words = head[pd.to_numeric(head, errors="coerce").isna()]
-        if len(head) - len(words) >= max(words.nunique(), 1) and (
-            len(words) or not isinstance(first, str)
-        ):
-            cause = (
-                f"row {words.index[0]!r} holds {words.iloc[0]!r}"
-                if len(words)
-                else "its dtype is object"
-            )
-            raise DataError(
-                f"Column {cells.name!r} looks like numbers, but {cause}. Convert it with "
-                "pandas.to_numeric, or move it to the index if it labels the samples."
-            )
+    if not isinstance(first, str | Number):
+        return
+    words = head[pd.to_numeric(head, errors="coerce").isna()]
+    mostly_numbers = len(head) - len(words) >= max(words.nunique(), 1)
+    if mostly_numbers and (len(words) or not isinstance(first, str)):
+        cause = "its dtype is object"
+        if len(words):
+            cause = f"row {words.index[0]!r} holds {words.iloc[0]!r}"
+        raise DataError(
+            f"Column {cells.name!r} looks like numbers, but {cause}. Convert it with "
+            "pandas.to_numeric, or move it to the index if it labels the samples."
+        )
 
 
-def _column(frame: Any, name: Any, dtype: Any) -> Column:
+def _column(frame: pd.DataFrame, name: Hashable, dtype: pd.api.extensions.ExtensionDtype) -> Column:
     if pd.api.types.is_numeric_dtype(dtype):
         exact = np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
         nullable = not isinstance(dtype, np.dtype)
@@ -56,10 +57,12 @@ def _column(frame: Any, name: Any, dtype: Any) -> Column:
     return Column(name, np.dtype(object))
 
 
-def sample_labels(frame: Any, names: list[Any], lengths: Any = None) -> dict[Any, Any]:
+def sample_labels(
+    frame: pd.DataFrame, names: list[Hashable], lengths: tuple[int, ...] | None = None
+) -> dict[Hashable, tuple]:
     """The index and some columns as coordinates. A dask frame needs its partitions' `lengths`."""
     found = {name: frame[name] for name in names if name not in (UNNAMED, "feature")}
-    index = frame.index._meta if lengths else frame.index
+    index = empty_like(frame.index) if lengths else frame.index
     counting = index.name is None and (
         index.dtype.kind == "i" if lengths else isinstance(index, pd.RangeIndex)
     )
@@ -70,11 +73,11 @@ def sample_labels(frame: Any, names: list[Any], lengths: Any = None) -> dict[Any
     return {name: ("sample", _in_utc(x).to_numpy()) for name, x in found.items()}
 
 
-def _in_utc(labels: Any) -> Any:
+def _in_utc(labels: pd.Series | pd.Index) -> pd.Series | pd.Index:
     return pd.DatetimeIndex(labels).tz_convert(None) if hasattr(labels.dtype, "tz") else labels
 
 
-def from_frame(frame: Any) -> xr.Dataset:
+def from_frame(frame: pd.DataFrame) -> xr.Dataset:
     lazily = is_dask(frame)
 
     def head(column: Column, _floats: bool) -> Array | None:
@@ -87,14 +90,10 @@ def from_frame(frame: Any) -> xr.Dataset:
     features, labels = sort_columns("the frame", columns, OpenOptions(), head, in_file=False)
     names, dtype = [c.name for c in features], np.result_type(*{c.dtype for c in features})
     numbers, source = frame[names] if labels else frame, None
-    coords: dict[Any, Any] = {"feature": pd.Index(names, tupleize_cols=False)}
+    coords: dict[Hashable, object] = {"feature": pd.Index(names, tupleize_cols=False)}
     if lazily:
         values = numbers.astype(dtype).to_dask_array()
-        # So that no result is written over the Parquet files that it comes from.
-        paths = (
-            getattr(x, "path", None) for x in frame.expr.walk() if "Parquet" in type(x).__name__
-        )
-        source = next((path for path in paths if isinstance(path, str)), None)
+        source = parquet_path(frame)  # So that no result is written over it.
     else:
         for each in (c for c in features if c.dtype.kind in "iu"):
             refuse_rounding(frame[each.name].to_numpy(), dtype, each.name, "the frame")
@@ -105,20 +104,7 @@ def from_frame(frame: Any) -> xr.Dataset:
     return dataset
 
 
-def from_row(row: Any) -> xr.Dataset:
+def from_row(row: pd.Series) -> xr.Dataset:
     """A Series as one sample, whose index labels its features."""
     coords = {} if isinstance(row.index, pd.RangeIndex) else {"feature": row.index.to_numpy()}
     return xr.Dataset({UNNAMED: ("feature", row.infer_objects().to_numpy())}, coords)
-
-
-def in_order_of(frame: Any, given: Any, option: str) -> Any:
-    """A Series or frame matched with the rows of `frame`: by label, unless only one has labels."""
-    ours, theirs = frame.index, given.index
-    if not ours.equals(theirs):
-        if theirs.is_unique and ours.isin(theirs).all():
-            given = given.reindex(ours)
-        elif not any(isinstance(index, pd.RangeIndex) for index in (ours, theirs)):
-            raise DataError(
-                f"The index of {option} differs from the data's. Give it the same rows."
-            )
-    return given.reset_index(drop=True)

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
 
 from streampca.errors import OptionError
 from streampca.io.cf.labels import decoded, helpers
-from streampca.io.contents import Contents, Field, same_values
-from streampca.io.readers.zarr import Members
+from streampca.io.contents import Contents, Field, Members, same_values
 from streampca.options import suggest
 
 
@@ -23,11 +21,11 @@ def _scope(name: str, group: str, members_of: Callable[[str], Members]) -> Conte
         above |= members_of("/".join(steps[:depth]))[0]
     named = helpers({key: field.attrs for key, field in (above | own).items()})
     inherited = {key: f for key, f in above.items() if f.dims == (key,) or key in named}
-    return decoded(name, inherited | own, members_of("")[1] | attrs)
+    return decoded(name, inherited | own, {**members_of("")[1], **attrs})
 
 
 def in_groups(
-    name: str, asked: Sequence[Any] | None, members_of: Callable[[str], Members]
+    name: str, asked: Sequence[str | int] | None, members_of: Callable[[str], Members]
 ) -> Contents:
     """The root's contents, or those that the `asked` paths lead to.
 

@@ -3,89 +3,82 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
 
 import h5py
 import numpy as np
 
-from streampca.engine.grid import Box, Cuts
-from streampca.engine.source import Source, fresh_identity
+from streampca.engine.grid import Box
+from streampca.engine.source import Source
 from streampca.errors import FileError
 from streampca.io.cf.labels import decoded
-from streampca.io.contents import Contents, Field, plain_dims
+from streampca.io.contents import Contents, Field
 from streampca.io.failures import reading
 from streampca.io.location import Location
-from streampca.io.origins import FileOrigin, Watched, changed
+from streampca.io.origins import FileOrigin, changed, watched
 from streampca.io.readers.hdf5_regions import read_region
 from streampca.io.readers.netcdf import read_netcdf
 from streampca.kernels.buffers import Array
+from streampca.layout.data import plain_dims
+from streampca.layout.geography import Attributes
 from streampca.options import OpenOptions
 
 _BOOKKEEPING = ("CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST")
 """Attributes by which HDF5 ties scales to data sets."""
+_MOST_DEPTH = 8
+"""Of virtual data sets that draw on others, which may be a circle."""
+
+
+def _read(path: str, name: str, region: Box) -> Array:
+    with reading(path):
+        return read_region(path, name, region)
+
+
+def _by_path(node: h5py.Dataset) -> Source:
+    """It opens the file that holds the data set for each read, wherever a link to it stood."""
+    path, filtered = os.path.abspath(node.file.filename), node.id.get_create_plist().get_nfilters()
+    chunks = node.chunks if filtered else (1,) * node.ndim
+    return Source(node.shape, node.dtype, chunks, partial(_read, path, node.name), (path,))
 
 
 @dataclass(frozen=True, eq=False)
-class DataSet:
-    """Opened by path for each read."""
+class _Held:
+    """A data set of a file that the user holds open, perhaps in a way that its path cannot."""
 
     path: str
     name: str
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    chunks: tuple[Cuts, ...]
-    identity: str = field(default_factory=fresh_identity)
-
-    paths = property(lambda self: (self.path,))
-
-    @classmethod
-    def of(cls, node: h5py.Dataset) -> DataSet:
-        """The file is the one that holds the data set, wherever a link to it stood."""
-        filtered = node.id.get_create_plist().get_nfilters()
-        chunks = node.chunks if filtered else (1,) * node.ndim
-        return cls(os.path.abspath(node.file.filename), node.name, node.shape, node.dtype, chunks)
-
-    def read(self, region: Box) -> Array:
-        with reading(self.path):
-            return read_region(self.path, self.name, region)
-
-
-@dataclass(frozen=True, eq=False)
-class Held:
-    """A data set of a file that the user holds open, perhaps in a way that its path cannot."""
-
-    stored: DataSet
     node: h5py.Dataset | None
 
-    shape = property(lambda self: self.stored.shape)
-    dtype = property(lambda self: self.stored.dtype)
-    chunks = property(lambda self: self.stored.chunks)
-    identity = property(lambda self: self.stored.identity)
-    paths = property(lambda self: self.stored.paths if os.path.isfile(self.stored.path) else ())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Held, (self.stored, None)
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Held, (self.path, self.name, self.shape, None)
 
     def read(self, region: Box) -> Array:
         if not self.node:  # It was closed, or this is another process.
-            return self.stored.read(region)
+            return _read(self.path, self.name, region)
         if np.less(self.node.shape, self.shape).any():
-            raise changed(self.stored.path, "has become shorter")
-        if self.paths and self.node.file.mode == "r":
+            raise changed(self.path, "has become shorter")
+        if os.path.isfile(self.path) and self.node.file.mode == "r":
             with suppress(OSError):  # The library refuses a second opening with other settings.
-                return read_region(self.stored.path, self.stored.name, region)
-        with reading(self.stored.path):
+                return read_region(self.path, self.name, region)
+        with reading(self.path):
             return self.node[region]
+
+
+def _origins(paths: list[str]) -> list[FileOrigin]:
+    return [FileOrigin.of(Location(path)) for path in paths]
 
 
 def source_for(node: h5py.Dataset) -> Source:
     """For a data set that the user opened. They may go on writing to a file that is open for it."""
-    held = Held(DataSet.of(node), node)
-    files = [*(held.paths if node.file.mode == "r" else ()), *_drawn_on(node)]
-    return Watched(held, tuple(FileOrigin.of(Location(path)) for path in files))
+    stored = _by_path(node)
+    (path,) = stored.paths
+    paths = (path,) if os.path.isfile(path) else ()
+    held = stored.derived(_Held(path, node.name, node.shape, node).read, paths=paths)
+    return watched(held, *_origins([*(paths if node.file.mode == "r" else ()), *_drawn_on(node)]))
 
 
 def _find(name: str, holder: str, variable: str) -> str:
@@ -110,7 +103,7 @@ def _drawn_on(node: h5py.Dataset, depth: int = 0) -> list[str]:
         if os.path.getsize(path) < offset + min(size, remaining):
             raise FileError(f"{path}, which holds values of {holder}, is cut short. Copy it again.")
         remaining = max(remaining - size, 0)
-    if not node.is_virtual or depth > 8:
+    if not node.is_virtual or depth > _MOST_DEPTH:
         return files
     settings = node.id.get_create_plist()
     sources = (
@@ -138,7 +131,7 @@ def _source_in(file: h5py.File, name: str, holder: str) -> h5py.Dataset:
 
 
 def _data_sets(
-    group: h5py.Group, above: str, seen: set[Any]
+    group: h5py.Group, above: str, seen: set[Hashable]
 ) -> Iterator[tuple[str, h5py.Dataset | None]]:
     """Each data set once, under its first name, and None for a link that leads nowhere."""
     links = {name: group.get(name, getlink=True) for name in group}
@@ -155,7 +148,7 @@ def _data_sets(
                 yield above + name, node
 
 
-def _attributes(node: Any) -> dict[str, Any]:
+def _attributes(node: h5py.HLObject) -> Attributes:
     found = {}
     for name in node.attrs:
         with suppress(OSError, TypeError):  # Some types have no match in numpy.
@@ -190,10 +183,8 @@ def _fields(nodes: dict[str, h5py.Dataset]) -> dict[str, Field]:
 
 
 def _watched(node: h5py.Dataset) -> Source:
-    stored = DataSet.of(node)
-    return Watched(
-        stored, tuple(FileOrigin.of(Location(x)) for x in (stored.path, *_drawn_on(node)))
-    )
+    stored = _by_path(node)
+    return watched(stored, *_origins([*stored.paths, *_drawn_on(node)]))
 
 
 def _wanted(file: h5py.File, options: OpenOptions) -> dict[str, h5py.Dataset]:

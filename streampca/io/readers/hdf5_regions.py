@@ -8,15 +8,14 @@ import zlib
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any
 
 import h5py
 import numpy as np
-from xarray.backends.locks import HDF5_LOCK
 
 from streampca.engine.grid import Box, extent
+from streampca.engine.private_names import hdf5_lock
 from streampca.errors import FileError
-from streampca.io.readers.zarr_arrays import paste, touched
+from streampca.io.chunks import paste, touched
 from streampca.kernels.buffers import Array
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
@@ -30,7 +29,7 @@ class MissingFilter(FileError):
     """The values are compressed in a way that no installed plug-in undoes."""
 
 
-def _require_filters(path: str, dataset: Any) -> None:
+def _require_filters(path: str, dataset: h5py.Dataset) -> None:
     """Load the plug-ins that a data set needs, or say which package has them."""
     settings = dataset.id.get_create_plist()
     for number in range(settings.get_nfilters()):
@@ -46,7 +45,7 @@ def _require_filters(path: str, dataset: Any) -> None:
             )
 
 
-def _inflating(dataset: Any, region: Box) -> Finish | None:
+def _inflating(dataset: h5py.Dataset, region: Box) -> Finish | None:
     """For chunks that were all written, and only deflated or else shuffled first."""
     settings, cell, dtype = dataset.id.get_create_plist(), dataset.chunks, dataset.dtype
     filters = [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
@@ -71,7 +70,7 @@ def _inflating(dataset: Any, region: Box) -> Finish | None:
     return None if any(skipped) else partial(paste, region, cell, dtype, lambda _: chunks)
 
 
-def _is_plain(dataset: Any, file: Any) -> bool:
+def _is_plain(dataset: h5py.Dataset, file: h5py.h5f.FileID) -> bool:
     """Whether its bytes are numbers as numpy has them, and lie in this file."""
     alike = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
     return alike and dataset.dtype.kind in "iuf" and dataset.id.fileno == file.fileno
@@ -80,7 +79,7 @@ def _is_plain(dataset: Any, file: Any) -> bool:
 def read_region(path: str, name: str, region: Box) -> Array:
     # `h5py.File` would take twice as long, which counts where there are thousands of files.
     with (
-        HDF5_LOCK,
+        hdf5_lock,
         closing(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY)) as file,
         closing(h5py.h5d.open(file, name.encode())) as handle,
     ):

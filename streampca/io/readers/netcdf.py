@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from types import EllipsisType
 
 import netCDF4
 import numpy as np
 
-from streampca.engine.grid import Box, Cuts
-from streampca.engine.source import fresh_identity
-from streampca.engine.views import Transposed
-from streampca.io.contents import Contents, Field
+from streampca.engine.grid import Box
+from streampca.engine.source import Source
+from streampca.engine.views import transposed
+from streampca.io.contents import Contents, Field, Members
 from streampca.io.failures import reading
 from streampca.io.location import Location
 from streampca.io.marks import MARK
@@ -21,7 +21,6 @@ from streampca.io.netcdf_library import netcdf_file
 from streampca.io.readers.groups import in_groups
 from streampca.io.readers.hdf5_regions import MissingFilter, read_region
 from streampca.io.readers.netcdf3 import check_length
-from streampca.io.readers.zarr import Members
 from streampca.kernels.buffers import Array
 from streampca.options import OpenOptions
 
@@ -37,14 +36,8 @@ class Stored:
 
     path: str
     name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    chunks: tuple[Cuts, ...]
     in_hdf5: bool
     """Whether it is also a plain HDF5 data set, which is quicker to read."""
-    identity: str = field(default_factory=fresh_identity)
-
-    paths = property(lambda self: (self.path,))
 
     def read(self, region: Box) -> Array:
         with reading(self.path):
@@ -61,13 +54,13 @@ class Stored:
             return read_region(self.path, self.name, region)  # It has plug-ins, or names them.
 
 
-def _raw(variable: Any, region: Any = ...) -> Array:
+def _raw(variable: netCDF4.Variable, region: Box | EllipsisType = ...) -> Array:
     variable.set_auto_maskandscale(False)
     variable.set_auto_chartostring(False)
     return np.asarray(variable[region])
 
 
-def _text(variable: Any, encoding: str) -> Array:
+def _text(variable: netCDF4.Variable, encoding: str) -> Array:
     """An array of characters as strings, which run along its last dimension."""
     characters = np.ascontiguousarray(_raw(variable))
     if not characters.size:
@@ -76,7 +69,7 @@ def _text(variable: Any, encoding: str) -> Array:
     return np.asarray(np.strings.decode(strings, encoding, "backslashreplace"))
 
 
-def _field(path: str, variable: Any, label: bool, ours: bool) -> Field:
+def _field(path: str, variable: netCDF4.Variable, label: bool, ours: bool) -> Field:
     attrs = {key: variable.getncattr(key) for key in variable.ncattrs()}
     plain = isinstance(variable.datatype, np.dtype | netCDF4.EnumType)
     dims, dtype = variable.dimensions, np.dtype(variable.dtype if plain else object)
@@ -90,7 +83,7 @@ def _field(path: str, variable: Any, label: bool, ours: bool) -> Field:
     if (label and plain) or dims in ((), (variable.name,)):
         return Field(dims, _raw(variable), attrs)
     filters = {name for name, used in (variable.filters() or {}).items() if used}
-    chunks = tuple(variable.chunking()) if filters else (1,) * len(dims)
+    chunks = tuple(map(int, variable.chunking())) if filters else (1,) * len(dims)
     group = variable.group()
     in_hdf5 = (
         group.data_model.startswith("NETCDF4")
@@ -99,7 +92,8 @@ def _field(path: str, variable: Any, label: bool, ours: bool) -> Field:
         and variable.name not in group.dimensions
     )
     name = f"{group.path}/{variable.name}".lstrip("/")
-    return Field(dims, Stored(path, name, variable.shape, dtype, chunks, in_hdf5), attrs)
+    read = Stored(path, name, in_hdf5).read
+    return Field(dims, Source(variable.shape, dtype, chunks, read, (path,)), attrs)
 
 
 def _as_given(field: Field, moved: dict[str, list[str]] | None) -> Field:
@@ -107,14 +101,15 @@ def _as_given(field: Field, moved: dict[str, list[str]] | None) -> Field:
     if not moved or list(field.dims) != moved["stored"]:
         return field
     axes = tuple(field.dims.index(dim) for dim in moved["given"])
-    return replace(field, dims=tuple(moved["given"]), values=Transposed(field.values, axes))
+    return replace(field, dims=tuple(moved["given"]), values=transposed(field.source, axes))
 
 
-def _members(path: str, file: Any, group: str) -> Members:
+def _members(path: str, file: netCDF4.Dataset, group: str) -> Members:
     node = file
     for step in filter(None, group.split("/")):
-        if (node := node.groups.get(step)) is None:
+        if step not in node.groups:
             return {}, {}
+        node = node.groups[step]
     mark = {}
     with suppress(AttributeError, TypeError, ValueError):
         mark = dict(json.loads(file.getncattr(MARK)))

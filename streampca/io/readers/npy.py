@@ -4,43 +4,50 @@ from __future__ import annotations
 
 import math
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import IO, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from streampca.engine.grid import Box, Cuts
-from streampca.engine.source import fresh_identity
+from streampca.engine.grid import Box
+from streampca.engine.source import Source
 from streampca.errors import DataError
-from streampca.io.contents import UNNAMED, Contents, Field, plain_dims
+from streampca.io.contents import Contents, Field
 from streampca.io.failures import reading
 from streampca.io.location import Location
 from streampca.io.raw import RawArray
 from streampca.io.readers.forward_stream import Stream
-from streampca.kernels.buffers import Array
+from streampca.kernels.buffers import Array, Sparse
+from streampca.layout.data import UNNAMED, plain_dims
 from streampca.options import OpenOptions
 
 
-def _header(file: Any, name: object) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: np.dtype
+
+
+def _header(file: IO[bytes], name: object) -> _Header:
     first = np.lib.format.read_magic(file) == (1, 0)
     read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
     shape, fortran, dtype = read(file)
     if dtype.hasobject:
         raise DataError(f"{name} holds Python objects, not numbers. Save it with a numeric dtype.")
-    return shape, fortran, dtype
+    return _Header(shape, fortran, dtype)
 
 
 def read_npy(location: Location, _options: OpenOptions) -> Contents:
     with location.open() as file:
         shape, fortran, dtype = _header(file, location)
         offset = file.tell()
-    source = RawArray(location.path, offset, shape, dtype, fortran).check()
+    source = RawArray(location.path, offset, shape, dtype, fortran).check().as_source()
     return Contents(str(location), {UNNAMED: Field(plain_dims(len(shape)), source)})
 
 
-def _open_member(path: str, name: str) -> Any:
+def _open_member(path: str, name: str) -> IO[bytes]:
     with zipfile.ZipFile(path) as archive:
         return archive.open(name)
 
@@ -54,10 +61,7 @@ class Member:
     offset: int
     shape: tuple[int, ...]
     fortran: bool
-    dtype: np.dtype[Any]
-    identity: str = field(default_factory=fresh_identity)
-
-    paths = property(lambda self: (self.path,))
+    dtype: np.dtype
 
     @classmethod
     def of(cls, path: str, name: str) -> Member:
@@ -65,11 +69,11 @@ class Member:
             header = _header(file, path)
             return cls(path, Stream(partial(_open_member, path, name)), file.tell(), *header)
 
-    @property
-    def chunks(self) -> tuple[Cuts, ...]:
+    def as_source(self) -> Source:
         cuts = [max(n, 1) for n in self.shape]
-        cuts[-1 if self.fortran else 0] = 1
-        return tuple(cuts)
+        if cuts:
+            cuts[-1 if self.fortran else 0] = 1
+        return Source(self.shape, self.dtype, tuple(cuts), self.read, (self.path,))
 
     def read(self, region: Box) -> Array:
         shape, region = (self.shape[::-1], region[::-1]) if self.fortran else (self.shape, region)
@@ -91,21 +95,17 @@ class SparseRows:
     shape: tuple[int, ...]
     members: dict[str, Member]
     by_rows: bool
-    identity: str = field(default_factory=fresh_identity)
 
-    chunks = (1, 1)
-    paths = property(lambda self: (self.path,))
-    dtype = property(lambda self: self.members["data"].dtype)
-
-    @property
-    def density(self) -> float:
-        return min(math.prod(self.members["data"].shape) / max(math.prod(self.shape), 1), 0.999)
+    def as_source(self) -> Source:
+        stored = self.members["data"]
+        density = min(math.prod(stored.shape) / max(math.prod(self.shape), 1), 0.999)
+        return Source(self.shape, stored.dtype, (1, 1), self.read, (self.path,), density=density)
 
     @cached_property
-    def _whole(self) -> Any:
+    def _whole(self) -> Sparse:
         return scipy.sparse.csr_array(scipy.sparse.load_npz(self.path))
 
-    def read(self, region: Box) -> Any:
+    def read(self, region: Box) -> Sparse:
         rows, columns = region
         with reading(self.path):
             if not self.by_rows:
@@ -130,10 +130,11 @@ def read_npz(location: Location, options: OpenOptions) -> Contents:
             if len(names) == 1 or name.removesuffix(".npy") in (options.variable or ()):
                 raise
     if {"format", "shape", "data"} <= set(members):
-        layout, shape = (Field((), members[name]).load() for name in ("format", "shape"))
-        source = SparseRows(
-            location.path, tuple(shape.tolist()), members, layout.item() in (b"csr", "csr")
-        )
-        return Contents(str(location), {UNNAMED: Field(plain_dims(2), source)})
-    arrays = {name: Field(plain_dims(len(x.shape)), x) for name, x in members.items() if x.shape}
-    return Contents(str(location), arrays)
+        layout, shape = (Field((), members[x].as_source()).load() for x in ("format", "shape"))
+        by_rows = layout.item() in (b"csr", "csr")
+        matrix = SparseRows(location.path, tuple(shape.tolist()), members, by_rows)
+        return Contents(str(location), {UNNAMED: Field(plain_dims(2), matrix.as_source())})
+    arrays = {name: x.as_source() for name, x in members.items() if x.shape}
+    return Contents(
+        str(location), {n: Field(plain_dims(len(x.shape)), x) for n, x in arrays.items()}
+    )

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import takewhile
-from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
@@ -27,7 +26,7 @@ from streampca.options import OpenOptions
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def _open(location: Location, metadata: Any = None) -> Any:
+def _open(location: Location, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
     where = location.path if location.fs is None else location.open()
     return pq.ParquetFile(where, metadata=metadata, page_checksum_verification=True)
 
@@ -35,9 +34,9 @@ def _open(location: Location, metadata: Any = None) -> Any:
 @dataclass(frozen=True)
 class ParquetTable:
     location: Location
-    metadata: Any
+    metadata: pq.FileMetaData
     lengths: tuple[int, ...]
-    partition: dict[str, Any]
+    partition: dict[Hashable, int | str | None]
     """The columns that the file's folders stand for, each with its one value."""
 
     @property
@@ -57,10 +56,10 @@ class ParquetTable:
         ]
 
 
-def _partition(location: Location) -> dict[str, Any]:
+def _partition(location: Location) -> dict[Hashable, int | str | None]:
     """What the folders right above the file say, if they are named as in "site=x/year=2020"."""
     folders = location.path.split("/")[-2::-1]
-    found: dict[str, Any] = {}
+    found: dict[Hashable, int | str | None] = {}
     for folder in reversed(list(takewhile(re.compile(r"[^=]+=").match, folders))):
         name, _, text = map(unquote, folder.partition("="))
         whole = re.fullmatch(r"-?\d{1,18}", text)
@@ -72,14 +71,14 @@ def _partition(location: Location) -> dict[str, Any]:
 class _Opened:
     """What a file's metadata, or else its values, say about its columns."""
 
-    file: Any
+    file: pq.ParquetFile
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
         schema = self.file.schema
         return {schema.column(number).path: number for number in range(len(schema))}
 
-    def head(self, name: str) -> Any:
+    def head(self, name: str) -> pa.ChunkedArray:
         """Lists are long, so only as many rows of them are read as it takes to meet one."""
         nested = name not in self._numbers
         for batch in self.file.iter_batches(256 if nested else arrow.HEAD_ROWS, columns=[name]):

@@ -5,36 +5,34 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
+import xarray as xr
 
-from streampca.engine.grid import Box, Cuts
+from streampca.engine.grid import Box
 from streampca.engine.progress import log
-from streampca.engine.source import fresh_identity
+from streampca.engine.source import Source
 from streampca.errors import FileError
-from streampca.io.contents import UNNAMED, Contents, Field
+from streampca.io.contents import Contents, Field
 from streampca.io.failures import reading
+from streampca.io.formats import FORMATS
 from streampca.io.location import Location
 from streampca.io.raw import RawArray
 from streampca.kernels.buffers import Array
+from streampca.layout.data import UNNAMED
 from streampca.options import OpenOptions
 
+if TYPE_CHECKING:
+    from rasterio import DatasetReader
+
 warnings.filterwarnings("ignore", "Dataset has no geotransform")
-_IMAGE_SUFFIXES = (
-    "",
-    ".tif",
-    ".tiff",
-    ".hdr",
-    ".img",
-    ".dat",
-    ".raw",
-    ".bin",
-    ".bsq",
-    ".bil",
-    ".bip",
-)
+ENVI = FORMATS["ENVI"]
+HEADER = ENVI.suffixes[0]
+_RAW_SUFFIXES = ("", *ENVI.suffixes[1:])
+"""Of the file that holds an ENVI image's values."""
 
 
 @dataclass(frozen=True)
@@ -53,14 +51,8 @@ class Raster:
     path: str
     bands: tuple[int, ...]
     """Numbered from 1, as GDAL does."""
-    size: tuple[int, int]
-    dtype: np.dtype[Any]
-    chunks: tuple[Cuts, ...]
+    dtype: np.dtype
     masks: Masks
-    identity: str = field(default_factory=fresh_identity)
-
-    paths = property(lambda self: (self.path,))
-    shape = property(lambda self: (len(self.bands), *self.size))
 
     def read(self, region: Box) -> Array:
         import rasterio
@@ -80,7 +72,7 @@ class Raster:
 def header_of(location: Location) -> str | None:
     """The ENVI header beside a file: scene.hdr or scene.img.hdr for scene.img."""
     stems = os.path.splitext(location.path)[0], location.path
-    headers = (stem + suffix for stem in stems for suffix in (".hdr", ".HDR"))
+    headers = (stem + suffix for stem in stems for suffix in (HEADER, HEADER.upper()))
     return next(filter(os.path.isfile, headers), None)
 
 
@@ -89,7 +81,7 @@ def other_files(location: Location, _options: OpenOptions) -> list[Location]:
     paths = []
     if header := header_of(location):
         stem = os.path.splitext(location.path)[0]
-        paths = [stem + suffix for suffix in _IMAGE_SUFFIXES]
+        paths = [stem + suffix for suffix in ("", *FORMATS["TIFF"].suffixes, *ENVI.suffixes)]
         paths += [header] * (header not in paths)
     image = _data_file(location)
     paths += [image + suffix for suffix in (".msk", ".aux.xml")]
@@ -98,19 +90,19 @@ def other_files(location: Location, _options: OpenOptions) -> list[Location]:
 
 def _data_file(location: Location) -> str:
     """People name an ENVI image by its header; GDAL wants the file beside it."""
-    if location.suffix != ".hdr":
+    if location.suffix != HEADER:
         return location.path
     stem = os.path.splitext(location.path)[0]
-    for suffix in _IMAGE_SUFFIXES:
+    for suffix in _RAW_SUFFIXES:
         for path in stem + suffix, stem + suffix.upper():
-            if suffix not in (".hdr", ".tif", ".tiff") and os.path.isfile(path):
+            if os.path.isfile(path):
                 return path
     raise FileError(
         f"{location} is a header, and its image is not beside it. Give the image's path."
     )
 
 
-def _is_opacity(file: Any, band: int) -> bool:
+def _is_opacity(file: DatasetReader, band: int) -> bool:
     """GDAL calls any fourth band of bytes alpha, near infrared too. Opacity is mostly one value."""
     rows = np.unique(np.linspace(0, file.height - 1, 9).astype(int)).tolist()
     sample = np.concatenate(
@@ -121,7 +113,7 @@ def _is_opacity(file: Any, band: int) -> bool:
     return bool(opaque >= 0.75 * len(shown) or len(np.unique(shown)) <= 4)
 
 
-def _masks(file: Any) -> tuple[Masks, list[int]]:
+def _masks(file: DatasetReader) -> tuple[Masks, list[int]]:
     """The masks, and the bands that hold data."""
     flags = {flag.name for flag in file.mask_flag_enums[0]}
     roles = [role.name for role in file.colorinterp]
@@ -142,10 +134,35 @@ def _masks(file: Any) -> tuple[Masks, list[int]]:
     return Masks("per_dataset" in flags and "alpha" not in flags, alpha, bad), bands
 
 
-def _labels(image: Any) -> dict[str, Field]:
+def _labels(image: xr.DataArray) -> dict[str, Field]:
     if image.rio.crs and not image.rio.get_gcps() and {"x", "y"} <= set(image.coords):
-        image = image.rio.write_coordinate_system()
-    return {name: Field(c.dims, c.values, dict(c.attrs)) for name, c in image.coords.items()}
+        image = cast(xr.DataArray, image.rio.write_coordinate_system())
+    return {
+        str(name): Field(tuple(map(str, c.dims)), c.values, dict(c.attrs))
+        for name, c in image.coords.items()
+    }
+
+
+def _attributes(
+    file: DatasetReader, image: xr.DataArray, bands: list[int], labels: Iterable[str]
+) -> dict:
+    places = np.array(bands) - 1
+    # rioxarray gives the first band's tags as the whole image's.
+    tags = [file.tags(band) for band in bands]
+    limits = ("valid_range", "valid_min", "valid_max")
+    uneven = (name for name in limits if len({each.get(name) for each in tags}) > 1)
+    dropped = {*labels, *uneven, "scales", "offsets"}
+    attrs = {
+        name: value
+        for name, value in image.attrs.items()
+        if name not in dropped and not name.startswith(("Band_", "STATISTICS_"))
+    }
+    if isinstance(names := attrs.get("long_name"), tuple) and len(names) == file.count:
+        attrs["long_name"] = tuple(names[place] for place in places)
+    for name, factors in ("scale_factor", file.scales), ("add_offset", file.offsets):
+        if len(set(factors)) > 1:
+            attrs[name] = np.array(factors)[places, None, None]
+    return attrs | {"grid_mapping": image.rio.grid_mapping}
 
 
 def read_raster(location: Location, _options: OpenOptions) -> Contents:
@@ -157,33 +174,20 @@ def read_raster(location: Location, _options: OpenOptions) -> Contents:
             f"Reading {location} needs rioxarray: install streampca's `raster` extra."
         ) from None
     path = _data_file(location)
-    with rasterio.open(path) as file, rioxarray.open_rasterio(path) as opened:  # type: ignore[union-attr]
-        whole: Any = opened
+    with (
+        rasterio.open(path) as file,
+        cast(xr.DataArray, rioxarray.open_rasterio(path)) as whole,
+    ):
         if file.driver == "ENVI":  # GDAL reads zeros past the end.
             offset = int(file.tags(ns="ENVI").get("header_offset", 0))
             RawArray(path, offset, whole.shape, whole.dtype).check()
         masks, bands = _masks(file)
-        places = np.array(bands) - 1
-        image = whole if len(bands) == file.count else whole[places]
+        image = whole if len(bands) == file.count else whole[np.array(bands) - 1]
         dtype = image.dtype if masks == Masks() else np.result_type(image.dtype, np.float32)
         together = len(bands) if file.profile.get("interleave") == "pixel" else 1
         chunks = (together, *file.block_shapes[0])
-        source = Raster(path, tuple(bands), file.shape, dtype, chunks, masks)
+        read = Raster(path, tuple(bands), dtype, masks).read
+        source = Source((len(bands), *file.shape), dtype, chunks, read, (path,))
         coords = _labels(image)
-        # rioxarray gives the first band's tags as the whole image's.
-        tags = [file.tags(band) for band in bands]
-        limits = ("valid_range", "valid_min", "valid_max")
-        uneven = (name for name in limits if len({each.get(name) for each in tags}) > 1)
-        dropped = {*coords, *uneven, "scales", "offsets"}
-        attrs = {
-            name: value
-            for name, value in image.attrs.items()
-            if name not in dropped and not name.startswith(("Band_", "STATISTICS_"))
-        }
-        if isinstance(names := attrs.get("long_name"), tuple) and len(names) == file.count:
-            attrs["long_name"] = tuple(names[place] for place in places)
-        for name, factors in ("scale_factor", file.scales), ("add_offset", file.offsets):
-            if len(set(factors)) > 1:
-                attrs[name] = np.array(factors)[places, None, None]
-        attrs["grid_mapping"] = image.rio.grid_mapping
-    return Contents(path, {UNNAMED: Field(image.dims, source, attrs)}, coords)
+        field = Field(tuple(map(str, image.dims)), source, _attributes(file, image, bands, coords))
+    return Contents(path, {UNNAMED: field}, coords)

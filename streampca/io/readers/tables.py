@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from streampca.engine.grid import Box
-from streampca.engine.source import fresh_identity
-from streampca.engine.views import concatenated, overlapping
+from streampca.engine.grid import Box, overlapping
+from streampca.engine.source import Source
+from streampca.engine.views import concatenated
 from streampca.errors import DataError, OptionError
 from streampca.io.cf.packed_values import EXACT_WHOLES, too_long
-from streampca.io.contents import EXACT_TYPE, UNNAMED, Contents, Field
+from streampca.io.contents import EXACT_TYPE, Contents, Field
 from streampca.io.failures import reading
-from streampca.kernels.buffers import Array
+from streampca.kernels.buffers import Array, runs
+from streampca.layout.data import UNNAMED
 from streampca.options import OpenOptions, suggest
 
 RISING_ROWS = 20
+_MOST_CELLS = 2**24
 _LIST_IT = "List it under `labels` if it labels the samples, or under `columns` if it is a feature."
 _DROP_IT = (
     "Move it to the index, or drop it, if it labels the samples; convert it to float if it is a "
@@ -47,8 +49,8 @@ class NoRows(DataError):
 
 @dataclass(frozen=True)
 class Column:
-    name: Any
-    dtype: np.dtype[Any]
+    name: Hashable
+    dtype: np.dtype
     width: int | None = None
     """The length of a list column."""
     exact_type: str | None = None
@@ -61,7 +63,7 @@ class Column:
         return self.dtype.kind in "biuf"
 
     @property
-    def features(self) -> list[Any]:
+    def features(self) -> list[Hashable]:
         return (
             [self.name] if self.width is None else [f"{self.name}[{i}]" for i in range(self.width)]
         )
@@ -89,7 +91,7 @@ def rises(values: Array) -> bool:
     return bool(whole and (values[1:] > values[:-1]).all())
 
 
-def rounding_error(name: Any, where: str, remedy: str = "") -> DataError:
+def rounding_error(name: Hashable, where: str, remedy: str = "") -> DataError:
     remedy = remedy or "Make it a label, or convert it to float if it is a feature."
     return DataError(
         f"Column {name!r} of {where} has whole numbers that are too long for float64, like ids. "
@@ -97,7 +99,7 @@ def rounding_error(name: Any, where: str, remedy: str = "") -> DataError:
     )
 
 
-def refuse_rounding(values: Array, dtype: np.dtype[Any], name: Any, where: str) -> None:
+def refuse_rounding(values: Array, dtype: np.dtype, name: Hashable, where: str) -> None:
     """Whole numbers beside floats become floats, which must hold them."""
     if dtype.kind == "f" and too_long(values):
         raise rounding_error(name, where)
@@ -140,7 +142,7 @@ def _refuse_labels(where: str, features: list[Column], head: Head, in_file: bool
 
 
 def _find(
-    names: Sequence[Any] | None, columns: Sequence[Column], option: str, where: str
+    names: Sequence[Hashable] | None, columns: Sequence[Column], option: str, where: str
 ) -> list[Column]:
     exact = {str(column.name): column for column in columns}
     loose = {name.casefold(): column for name, column in exact.items()}
@@ -179,84 +181,79 @@ def sort_columns(
     return features, [c for c in columns if c in labels or not (c.numeric or c.name in taken)]
 
 
-class Labels:
+class _Labels:
     """A table's label columns. They are parsed together, and the last few pieces are kept."""
 
     def __init__(self, table: Table, columns: list[Column]) -> None:
         self.table, self.columns = table, columns
         self._piece = lru_cache(8)(partial(table.read, columns=columns))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Labels, (self.table, self.columns)
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Labels, (self.table, self.columns)
 
     def read(self, piece: int, column: Column) -> Array:
-        return self._piece(piece)[self.columns.index(column)].copy()
+        return self._piece(piece)[self.columns.index(column)].astype(column.dtype)
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
-    """Some columns of a table as a matrix or, given `labels`, one of those as a vector."""
+class _Features:
+    """Some columns of a table as a matrix."""
 
     table: Table
-    columns: tuple[Column, ...]
-    labels: Labels | None = None
-    identity: str = field(default_factory=fresh_identity)
-
-    paths = property(lambda self: (self.table.name,))
-    label = costly = property(lambda self: self.labels is not None)
+    columns: list[Column]
+    dtype: np.dtype
 
     @cached_property
-    def dtype(self) -> np.dtype[Any]:
-        return np.result_type(*{column.dtype for column in self.columns})
-
-    @cached_property
-    def _starts(self) -> list[int]:
+    def starts(self) -> list[int]:
         return [0, *accumulate(1 if c.width is None else c.width for c in self.columns)]
 
-    @cached_property
-    def _edges(self) -> list[int]:
-        return [0, *accumulate(self.table.lengths)]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self._edges[-1], self._starts[-1])[: 2 - self.label]
-
-    @property
-    def chunks(self) -> tuple[Any, ...]:
-        return (tuple(filter(None, self.table.lengths)) or 1, self._starts[-1])[: 2 - self.label]
-
-    def read(self, region: Box) -> Array:
-        with reading(self.table.name):
-            pieces = overlapping(self._edges, region[0])
-            return concatenated([self._piece(piece)[rows, *region[1:]] for piece, rows in pieces])
-
-    def _piece(self, piece: int) -> Array:
-        if self.labels:
-            return self.labels.read(piece, self.columns[0]).astype(self.dtype, copy=False)
+    def piece(self, piece: int) -> Array:
         if len(self.columns) == 1 and self.columns[0].width:
-            return self.table.read(piece, self.columns)[0].astype(self.dtype, copy=False)
+            return self.table.read(piece, self.columns)[0]
         rows = self.table.lengths[piece]
-        values = np.empty((rows, self._starts[-1]), self.dtype, order="F")
+        values = np.empty((rows, self.starts[-1]), self.dtype, order="F")
         # A large piece is read a few columns at a time, so that it is never in memory twice.
-        step = max(2**24 // max(rows, 1), 1)
-        for first in range(0, len(self.columns), step):
-            found = self.table.read(piece, self.columns[first : first + step])
-            for number, column in enumerate(found, first):
-                refuse_rounding(column, self.dtype, self.columns[number].name, self.table.name)
-                values[:, self._starts[number] : self._starts[number + 1]] = column.reshape(
-                    rows, -1
-                )
+        for some in runs(len(self.columns), _MOST_CELLS // max(rows, 1)):
+            for number, cells in enumerate(self.table.read(piece, self.columns[some]), some.start):
+                refuse_rounding(cells, self.dtype, self.columns[number].name, self.table.name)
+                values[:, self.starts[number] : self.starts[number + 1]] = cells.reshape(rows, -1)
         return values
 
 
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """Reads any run of a table's rows from the pieces that hold it."""
+
+    name: str
+    edges: list[int]
+    piece: Callable[[int], Array]
+    dtype: np.dtype
+
+    def read(self, region: Box) -> Array:
+        with reading(self.name):
+            pieces = overlapping(self.edges, region[0])
+            values = concatenated(
+                [self.piece(number)[rows, *region[1:]] for number, rows in pieces]
+            )
+            return values.astype(self.dtype, copy=False)
+
+
 def table_contents(table: Table, features: list[Column], labels: list[Column]) -> Contents:
+    edges, pieces = [0, *accumulate(table.lengths)], tuple(filter(None, table.lengths)) or 1
+
+    def source(piece: Callable[[int], Array], dtype: np.dtype, *width: int) -> Source:
+        read = _Rows(table.name, edges, piece, dtype).read
+        shape, chunks = (edges[-1], *width), (pieces, *width)
+        return Source(shape, dtype, chunks, read, (table.name,), costly=not width)
+
     names = np.array([name for column in features for name in column.features], object)
-    coords, shared = {"feature": Field(("feature",), names)}, Labels(table, labels)
+    coords: dict = {"feature": Field(("feature",), names)}
+    shared = _Labels(table, labels)
     for column in labels:
-        name = (
-            f"{column.name}_" if column.name in ("feature", "component", UNNAMED) else column.name
-        )
+        reserved = column.name in ("feature", "component", UNNAMED)
         attrs = {EXACT_TYPE: column.exact_type} if column.exact_type else {}
-        coords[name] = Field(("sample",), Columns(table, (column,), shared), attrs)
-    data = Field(("sample", "feature"), Columns(table, tuple(features)))
+        values = source(partial(shared.read, column=column), column.dtype)
+        coords[f"{column.name}_" if reserved else column.name] = Field(("sample",), values, attrs)
+    matrix = _Features(table, features, np.result_type(*{column.dtype for column in features}))
+    data = Field(("sample", "feature"), source(matrix.piece, matrix.dtype, len(names)))
     return Contents(table.name, {UNNAMED: data}, coords)

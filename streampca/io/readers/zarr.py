@@ -7,23 +7,22 @@ import re
 import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import zarr
 
 from streampca.errors import FileError
 from streampca.io.cf.labels import decoded
-from streampca.io.contents import UNNAMED, Contents, Field, plain_dims
+from streampca.io.contents import Contents, Field
 from streampca.io.failures import reading
 from streampca.io.location import Location
-from streampca.io.marks import MARK
-from streampca.io.origins import FileOrigin, watching
+from streampca.io.marks import MARK, Json
+from streampca.io.origins import FileOrigin, watched_field
 from streampca.io.readers.zarr_arrays import ZarrArray
 from streampca.io.web import ZARR_MARKERS
+from streampca.layout.data import UNNAMED, plain_dims
+from streampca.layout.geography import Attributes
 
-Members = tuple[dict[str, Field], dict[str, Any]]
-"""The raw arrays of a group, and its attributes."""
 _CODEC_PACKAGES = {
     "imagecodecs": "imagecodecs",
     "zfpy": "zfpy",
@@ -51,8 +50,9 @@ def zipped_root(location: Location) -> str | None:
     return min((top for top, _, name in paths if name in ZARR_MARKERS), key=len, default=None)
 
 
-def _field(array: Any, root: Location, ours: bool) -> Field:
-    attrs = dict(array.attrs)
+def _field(stored: ZarrArray) -> Field:
+    array = stored.array
+    attrs: Json = dict(array.attrs)
     dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(array.metadata, "dimension_names", None)
     dims = tuple(dims) if dims and all(dims) else plain_dims(array.ndim)
     if isinstance(fill := attrs.get("_FillValue"), str) and re.fullmatch(r"[\w+/]{11}=", fill):
@@ -62,15 +62,19 @@ def _field(array: Any, root: Location, ours: bool) -> Field:
         fill, packed = array.metadata.fill_value, {"scale_factor", "add_offset"} & set(attrs)
         if fill is not None and array.dtype.kind in "iuf" and (fill or packed):
             attrs["missing_value" if "_FillValue" in attrs else "_FillValue"] = fill
-    zipped = isinstance(array.store, zarr.storage.ZipStore)
-    location = None if zipped else root / array.path if array.path else root
-    return Field(dims, ZarrArray(array, location, ours, root), attrs)
+    return Field(dims, stored.as_source(), attrs)
 
 
-def _on_web(group: zarr.Group, asked: Iterable[str]) -> dict[str, Any]:
+def _stored(array: zarr.Array, root: Location, ours: bool) -> ZarrArray:
+    if isinstance(array.store, zarr.storage.ZipStore):
+        return ZarrArray(array, None, ours, root)
+    return ZarrArray(array, root / array.path if array.path else root, ours, root)
+
+
+def _on_web(group: zarr.Group, asked: Iterable[str]) -> dict[str, zarr.Array]:
     """A web server may list nothing. Names then come from the consolidated metadata or the user."""
     root = zarr.open_group(group.store, mode="r", zarr_format=group.metadata.zarr_format)
-    arrays: dict[str, Any] = {}
+    arrays: dict[str, zarr.Array] = {}
     with suppress(FileNotFoundError):
         arrays = dict((root[group.path] if group.path else root).arrays())  # type: ignore[union-attr]
     names = list(arrays) or [name.rpartition("/")[2] for name in asked]
@@ -98,10 +102,16 @@ def _explain_codec(location: Location, error: Exception) -> None:
         raise FileError(f"{location} needs a codec that is not installed: {codec}. {remedy}.")
 
 
-def open_members(
-    location: Location, listed: Any = None, group: str = "", asked: Iterable[str] = ()
-) -> Members:
-    """Of a store, or of a `group` in it. `listed` names the arrays of a group of ours."""
+def open_arrays(
+    location: Location,
+    listed: Iterable[str] | None = None,
+    group: str = "",
+    asked: Iterable[str] = (),
+) -> tuple[dict[str, ZarrArray], Attributes]:
+    """The arrays and attributes of a store, or of a `group` in it.
+
+    `listed` names the arrays of a group of ours.
+    """
     with reading(location):
         store, top = location.store(read_only=True), zipped_root(location)
         if top is not None:
@@ -109,9 +119,9 @@ def open_members(
         try:
             node = zarr.open(store, path=group.strip("/"), mode="r", use_consolidated=False)
             if isinstance(node, zarr.Array):
-                return {UNNAMED: _field(node, location, False)}, {}
+                return {UNNAMED: _stored(node, location, False)}, {}
             if listed is not None:
-                arrays = {name: node.get(name) for name in listed}
+                arrays: dict = {name: node.get(name) for name in listed}
             else:
                 arrays = _on_web(node, asked) if location.on_web else dict(sorted(node.arrays()))
         except (ValueError, KeyError) as error:
@@ -124,33 +134,35 @@ def open_members(
                 f"The array {location / lost[0]} is gone. Restore the store from a copy."
             )
         attrs = {name: value for name, value in node.attrs.items() if name != MARK}
-        return {n: _field(a, location, listed is not None) for n, a in arrays.items()}, attrs
+        return {n: _stored(a, location, listed is not None) for n, a in arrays.items()}, attrs
 
 
-def watched_members(members: Members, asked: Iterable[str] = ()) -> Members:
+def _origin(stored: ZarrArray) -> FileOrigin:
     """An array stands for what was opened only while its metadata is the same file."""
+    assert stored.root is not None
+    name = "zarr.json" if stored.array.metadata.zarr_format == 3 else ".zarray"
+    return FileOrigin.of(stored.location / name if stored.location else stored.root, stored.root)
+
+
+def fields_of(
+    arrays: dict[str, ZarrArray], watch: bool = True, asked: Iterable[str] = ()
+) -> dict[str, Field]:
+    if not watch:
+        return {name: _field(stored) for name, stored in arrays.items()}
     meant = {name.rpartition("/")[2] for name in asked}
-    for name, field in members[0].items():
+    for name, stored in arrays.items():
         if name in meant or not meant:
-            field.values.note_chunks()
-
-    def watched(field: Field) -> Field:
-        source: ZarrArray = field.values
-        assert source.root is not None
-        name = "zarr.json" if source.array.metadata.zarr_format == 3 else ".zarray"
-        file = source.root if source.location is None else source.location / name
-        return watching(field, FileOrigin.of(file, source.root))
-
-    return {name: watched(field) for name, field in members[0].items()}, members[1]
+            stored.note_chunks()
+    return {name: watched_field(_field(x), _origin(x)) for name, x in arrays.items()}
 
 
-def read_group(location: Location, listing: dict[str, Any], watch: bool = True) -> Contents:
+def read_group(location: Location, listing: Json, watch: bool = True) -> Contents:
     """The contents of a group of ours. `listing` is that of its `Group`."""
-    fields, attrs = open_members(location, listing["arrays"])
-    fields = {name: fields[stored] for stored, name in listing["arrays"].items()}
+    names = listing["arrays"]
+    stored, attrs = open_arrays(location, names)
+    arrays = {name: stored[folder] for folder, name in names.items()}
     addable = listing.get("kind") == "data" and not location.on_web
-    if addable and set(location.names()) - {"zarr.json", *listing["arrays"]}:
-        added = open_members(location)[0].items()
-        fields |= {name: field for name, field in added if name not in listing["arrays"]}
-    members = watched_members((fields, attrs)) if watch else (fields, attrs)
-    return decoded(str(location), *members, set(listing["coords"]))
+    if addable and set(location.names()) - {"zarr.json", *names}:
+        everything, _ = open_arrays(location)
+        arrays |= {name: array for name, array in everything.items() if name not in names}
+    return decoded(str(location), fields_of(arrays, watch), attrs, set(listing["coords"]))

@@ -7,24 +7,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import dask.array as da
 import h5py
+import netCDF4
 import numpy as np
 import xarray as xr
-from xarray.backends.locks import HDF5_LOCK
 
 from streampca.engine.grid import Box, Grid
+from streampca.engine.private_names import hdf5_lock
+from streampca.io.chunks import overlaps
 from streampca.io.failures import WriteFailure, writing
 from streampca.io.location import Location, flush
-from streampca.io.marks import MARK
+from streampca.io.marks import MARK, Json
 from streampca.io.netcdf_library import netcdf_file
 from streampca.io.publish.output import Figures, Output, Sink
 from streampca.io.raw import RawArray
-from streampca.io.readers.zarr_arrays import overlaps
 from streampca.io.writers.netcdf_layout import FILL, layout_of
-from streampca.io.writers.npy import local_path
 from streampca.kernels.buffers import Array
 
 _CHUNK_VALUES = 2**20
@@ -45,20 +45,17 @@ class _Stored:
     @cached_property
     def _chunks(self) -> dict[tuple[int, ...], RawArray]:
         """By their indexes. A variable without chunks is one."""
-        with HDF5_LOCK, h5py.File(self.path, "r", locking=False) as file:
+        with hdf5_lock, h5py.File(self.path, "r", locking=False) as file:
             # netCDF renames a variable that has a dimension's name and is not its coordinate.
             array = file.get(f"_nc4_non_coord_{self.name}") or file[self.name]
             cell, dtype = array.chunks or array.shape, array.dtype
             if array.chunks is None:
                 return {(0,) * array.ndim: RawArray(self.path, array.id.get_offset(), cell, dtype)}
-            found: list[Any] = []
+            found: list[h5py.h5d.StoreInfo] = []
             array.id.chunk_iter(found.append)
-        return {
-            tuple(np.floor_divide(chunk.chunk_offset, cell).tolist()): RawArray(
-                self.path, chunk.byte_offset, cell, dtype
-            )
-            for chunk in found
-        }
+        indexes = (tuple(np.floor_divide(chunk.chunk_offset, cell).tolist()) for chunk in found)
+        arrays = (RawArray(self.path, chunk.byte_offset, cell, dtype) for chunk in found)
+        return dict(zip(indexes, arrays, strict=True))
 
     def store(self, _number: int, box: Box, block: Array) -> None:
         cell = next(iter(self._chunks.values())).shape
@@ -68,7 +65,7 @@ class _Stored:
 
 
 @contextmanager
-def _opened(path: str, mode: Literal["w", "a"]) -> Iterator[Any]:
+def _opened(path: str, mode: Literal["w", "a"]) -> Iterator[netCDF4.Dataset]:
     try:
         with writing(), netcdf_file(path, mode) as file:
             yield file
@@ -76,17 +73,21 @@ def _opened(path: str, mode: Literal["w", "a"]) -> Iterator[Any]:
         raise WriteFailure(f"{error}, as when the disk is full or the file too large") from None
 
 
-def _define(file: Any, name: str, variable: xr.Variable, unlimited: str | None) -> None:
+def _define(file: netCDF4.Dataset, name: str, variable: xr.Variable, unlimited: str | None) -> None:
     """Add a variable, with its values if they are in memory."""
     kind, lazy = variable.dtype.kind, variable.chunks is not None
-    dtype: Any = str if kind == "O" else variable.dtype.newbyteorder("=")
+    dtype = variable.dtype.newbyteorder("=")
     chunked = unlimited in variable.dims or not variable.size  # The format demands it of these.
     chunks = Grid.whole(variable.shape)
     if chunked:
         chunks = Grid(variable.shape, (1,) * variable.ndim).grown(_CHUNK_VALUES)
     cell = chunks.cell if chunked and variable.size else None
     stored = file.createVariable(
-        name, dtype, variable.dims, contiguous=not chunked, chunksizes=cell
+        name,
+        str if kind == "O" else dtype,
+        tuple(map(str, variable.dims)),
+        contiguous=not chunked,
+        chunksizes=cell,
     )
     gappy = kind == "f" and (lazy or np.isnan(variable.values).any())
     stored.setncatts(({"_FillValue": dtype.type(FILL)} if gappy else {}) | variable.attrs)
@@ -111,7 +112,7 @@ def _write_text(path: str, name: str, text: da.Array) -> None:
 
 
 def netcdf_output(dataset: xr.Dataset, location: Location) -> Output:
-    path, layout = local_path(location), layout_of(dataset)
+    path, layout = location.path, layout_of(dataset)
     variables = {n: x if x.size > 1 else x.compute() for n, x in layout.variables.items()}
     lazy = {name: each.data for name, each in variables.items() if each.chunks is not None}
 
@@ -121,14 +122,14 @@ def netcdf_output(dataset: xr.Dataset, location: Location) -> Output:
             file.setncatts(layout.attrs)
             sizes = {dim: n for each in variables.values() for dim, n in each.sizes.items()}
             for dim, size in sizes.items():
-                file.createDimension(dim, None if dim == layout.unlimited else size)
+                file.createDimension(str(dim), None if dim == layout.unlimited else size)
             for name, variable in variables.items():
                 _define(file, name, variable, layout.unlimited)
         for name, values in lazy.items():
             if values.dtype.kind == "O":
                 _write_text(path, name, values)
 
-    def finish(_figures: list[Figures], made: dict[str, Any]) -> None:
+    def finish(_figures: list[Figures], made: Json) -> None:
         with _opened(path, "a") as file:
             file.setncattr(
                 MARK, json.dumps({**made, "moved": layout.moved} if layout.moved else made)

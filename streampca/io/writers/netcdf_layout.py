@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from streampca.errors import DataError
-from streampca.io.cf.labels import BOUNDS, jsonable
+from streampca.io.cf.labels import jsonable
 from streampca.io.cf.plain_values import encoded_dataset
-from streampca.layout.geography import is_level, is_longitude, is_projection, is_time, map_dims
+from streampca.layout.geography import (
+    BOUNDS,
+    Attributes,
+    is_level,
+    is_longitude,
+    is_projection,
+    is_time,
+    map_dims,
+)
 
 FILL = 9.969209968386869e36
 """The format's own mark for missing floats. NCO does not recognise NaN as one."""
@@ -31,9 +38,9 @@ _EXACT_TIMES = 2**32
 
 
 @dataclass(frozen=True)
-class Layout:
+class NetcdfLayout:
     variables: dict[str, xr.Variable]
-    attrs: dict[str, Any]
+    attrs: dict[str, object]
     unlimited: str | None
     """The dimension of time, along which other programs join files."""
     moved: dict[str, dict[str, list[str]]]
@@ -52,7 +59,7 @@ def _legal_names(names: Iterable[Hashable]) -> dict[str, str]:
     return legal
 
 
-def _attribute(value: Any) -> Any:
+def _attribute(value: object) -> object:
     """Text or a vector of numbers as it is, and anything else as JSON."""
     if isinstance(value, str | bytes):
         return jsonable(value).encode(errors="replace").decode()
@@ -69,7 +76,7 @@ def _attribute(value: Any) -> Any:
     return json.dumps(jsonable(value))
 
 
-def _attributes(attrs: Mapping[Any, Any], names: dict[str, str]) -> dict[str, Any]:
+def _attributes(attrs: Attributes, names: dict[str, str]) -> dict[str, object]:
     keys = _legal_names(attrs)
     found = {}
     for key, value in attrs.items():
@@ -133,7 +140,7 @@ def _unwrap_longitudes(variables: dict[str, xr.Variable]) -> None:
 
 
 def _one_vertical(
-    dataset: xr.Dataset, variables: dict[str, xr.Variable], attrs: dict[str, Any], time: Hashable
+    dataset: xr.Dataset, variables: dict[str, xr.Variable], attrs: dict, time: Hashable
 ) -> None:
     """CDO allows one vertical axis. Beside components or bands, a height labels the whole file."""
     heights = {str(n) for n, x in dataset.coords.items() if not x.ndim and is_level(n, x.attrs)}
@@ -153,7 +160,7 @@ def _expected_order(array: xr.DataArray, time: Hashable) -> list[Hashable]:
     return [*[time] * (time in array.dims), *between, *last]
 
 
-def layout_of(dataset: xr.Dataset) -> Layout:
+def layout_of(dataset: xr.Dataset) -> NetcdfLayout:
     variables, attrs = encoded_dataset(dataset)
     _describe_map(dataset, variables)
     _unwrap_longitudes(variables)
@@ -163,6 +170,7 @@ def layout_of(dataset: xr.Dataset) -> Layout:
     if time is None:  # Maps by component and level: CDO reads those only as steps and levels.
         stacks = (x for x in dataset.data_vars.values() if x.ndim == 4 and map_dims(x))
         time = next((_expected_order(x, None)[0] for x in stacks), None)
+    attrs = dict(attrs)
     _one_vertical(dataset, variables, attrs, time)
     orders = {str(name): _expected_order(x, time) for name, x in dataset.data_vars.items()}
     stored, moved = dict[str, xr.Variable](), {}
@@ -175,6 +183,6 @@ def layout_of(dataset: xr.Dataset) -> Layout:
             moved[names[name]] = {"given": given, "stored": dims}
         variable = _storable(name, variable)
         stored[names[name]] = xr.Variable(dims, variable.data, _attributes(variable.attrs, names))
-    return Layout(
+    return NetcdfLayout(
         stored, _attributes(attrs, names), None if time is None else names[str(time)], moved
     )

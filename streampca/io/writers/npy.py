@@ -16,14 +16,6 @@ from streampca.io.raw import RawArray
 from streampca.kernels.buffers import Array
 
 
-def local_path(location: Location) -> str:
-    if location.fs is not None:
-        raise OptionError(
-            f"{location.suffix} files are written locally. For a URL use .zarr or .parquet."
-        )
-    return location.path
-
-
 def _store(path: str, _number: int, box: Box, block: Array) -> None:
     mapped = np.load(path, mmap_mode="r")
     RawArray(path, mapped.offset, mapped.shape, mapped.dtype).write(box, block)
@@ -31,7 +23,7 @@ def _store(path: str, _number: int, box: Box, block: Array) -> None:
 
 
 def npy_output(dataset: xr.Dataset, location: Location) -> Output:
-    path = local_path(location)
+    path = location.path
     if len(dataset.data_vars) != 1:
         raise OptionError(
             f"A .npy file holds one array, not {len(dataset.data_vars)}. Use .zarr or .nc."

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -15,20 +15,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 
-from streampca.engine.executor import budget
+from streampca.engine.budget import budget
 from streampca.engine.grid import Box, Grid
-from streampca.engine.planner import spelled
+from streampca.engine.progress import spelled
 from streampca.engine.source import BLOCK_BYTES
 from streampca.errors import BudgetError, OptionError
 from streampca.io.contents import EXACT_TYPE
 from streampca.io.location import Location
-from streampca.io.marks import MARK
+from streampca.io.marks import MARK, Json
 from streampca.io.publish.output import Figures, Output, Sink
 from streampca.io.publish.swap import RECEIPT
 from streampca.kernels.buffers import Array
 from streampca.version import __version__
 
 MOST_COLUMNS = 100_000
+_COPIES = 5
+"""Of a part, on its way from blocks to columns to bytes."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class _Parts:
     """Of the labels that are held as Python's numbers."""
 
     def store(self, number: int, _box: Box, *blocks: Array) -> None:
-        table: dict[str, Any] = {}
+        table: dict[str, pa.Array] = {}
         for names, block in zip(self.columns, blocks, strict=True):
             block = block.reshape(math.prod(block.shape[: self.ndim]), len(names))
             by_column, start = np.ascontiguousarray(block.T), 0
@@ -69,7 +71,7 @@ class _Parts:
         file.write(buffer.getvalue())
 
 
-def _column(values: Array, exact_type: str | None) -> Any:
+def _column(values: Array, exact_type: str | None) -> pa.Array:
     if values.dtype.kind in "OT":
         absent = (None, "") if exact_type else (None,)
         text = pa.array([None if x in absent or x != x else str(x) for x in values], pa.string())
@@ -79,13 +81,49 @@ def _column(values: Array, exact_type: str | None) -> Any:
     return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
 
 
-def _across(dataset: xr.Dataset) -> Any:
+def _across(dataset: xr.Dataset) -> Hashable | None:
     """The dimension whose labels become columns, if any."""
     first = max(dataset.data_vars.values(), key=lambda variable: variable.ndim)
     named = [dim for dim in ("component", "feature", "target") if dim in first.dims]
     if named:
         return named[0]
     return first.dims[-1] if first.ndim > 1 and len(dataset.data_vars) == 1 else None
+
+
+def _runs_of_rows(first: xr.Variable, sizes: dict[Hashable, int], width: int) -> Grid:
+    """The parts, along the first dimension. Each is whole along the others, as rows must be."""
+    (lead, length), *others = sizes.items()
+    step_bytes = math.prod(size for _, size in others) * width * first.dtype.itemsize
+    room = budget(None)
+    # A small result is one file. Parts are smaller, so that several can be made at a time.
+    most = min(4 * BLOCK_BYTES, room.working // (2 * _COPIES))
+    part_bytes = most if length * step_bytes <= most else most // 2
+    runs = Grid((length,), (first.chunksizes[lead],)).grown(part_bytes // step_bytes)
+    if (need := _COPIES * runs.size * step_bytes) > room.ceiling and others:
+        raise BudgetError(
+            f"Putting these blocks into the order of rows needs about {spelled(need)}, and "
+            f"{spelled(room.ceiling)} is allowed. Use .zarr, or smaller chunks along {lead!r}."
+        )
+    return runs
+
+
+def _column_names(dataset: xr.Dataset, name: Hashable, across: Hashable | None) -> list[str]:
+    if across not in dataset.variables[name].dims:
+        return [str(name)]
+    prefix = "" if len(dataset.data_vars) == 1 else f"{name}_"
+    prefix = "component_" if across == "component" else prefix
+    return [f"{prefix}{label}" for label in dataset[across].values]
+
+
+def _in_parts(
+    variable: xr.Variable, sizes: dict[Hashable, int], across: Hashable | None, runs: Grid
+) -> da.Array:
+    has_columns = across in variable.dims
+    variable = variable.transpose(*sizes, across) if has_columns else variable.set_dims(sizes)
+    chunks = (runs.chunks[0], *((length,) for length in variable.shape[1:]))
+    if variable.chunks:
+        return variable.data.rechunk(chunks, method="tasks")
+    return da.from_array(np.asarray(variable.values), chunks, name=False)
 
 
 def parquet_output(dataset: xr.Dataset, location: Location) -> Output:
@@ -97,51 +135,22 @@ def parquet_output(dataset: xr.Dataset, location: Location) -> Output:
             f"A table of {width:,} columns by {len(sizes)} dimensions does not suit Parquet. "
             "Use .zarr."
         )
-    # Blocks must be runs of consecutive rows: whole along all dimensions but the first.
-    per_index = math.prod(list(sizes.values())[1:]) * width * first.dtype.itemsize
-    lead = next(iter(sizes))
-    # A small result is one file. Parts are smaller, so that several can be made at a time.
-    single = sizes[lead] * per_index <= (most := min(4 * BLOCK_BYTES, budget(None).working // 10))
-    cuts = Grid((sizes[lead],), (first.variable.chunksizes[lead],))
-    cuts = cuts.grown((most if single else most // 2) // per_index)
-    if (need := 5 * cuts.size * per_index) > (allowed := budget(None).ceiling) and len(sizes) > 1:
-        raise BudgetError(
-            f"Putting these blocks into the order of rows needs about {spelled(need)}, and "
-            f"{spelled(allowed)} is allowed. Use .zarr, or smaller chunks along {lead!r}."
-        )
-    chunks = (cuts.chunks[0], *((n,) for n in list(sizes.values())[1:]))
-
-    arrays, columns = [], []
+    runs = _runs_of_rows(first.variable, sizes, width)
     labels = [name for name, c in dataset.coords.items() if c.dims and set(c.dims) <= set(sizes)]
-    for name in (*labels, *dataset.data_vars):
-        variable = dataset.variables[name]
-        if across in variable.dims:
-            prefix = "" if len(dataset.data_vars) == 1 else f"{name}_"
-            prefix = "component_" if across == "component" else prefix
-            columns.append([f"{prefix}{label}" for label in dataset[across].values])
-            variable = variable.transpose(*sizes, across)
-        else:
-            columns.append([str(name)])
-            variable = variable.set_dims(sizes)
-        data: Any = variable.data if variable.chunks else np.asarray(variable.values)
-        shape = (*chunks, *((n,) for n in data.shape[len(chunks) :]))
-        arrays.append(
-            data.rechunk(shape, method="tasks")
-            if variable.chunks
-            else da.from_array(data, shape, name=False)
-        )
+    stored = (*labels, *dataset.data_vars)
+    arrays = [_in_parts(dataset.variables[name], sizes, across, runs) for name in stored]
+    columns = [_column_names(dataset, name, across) for name in stored]
     names = [name for each in columns for name in each]
     if len(set(names)) < len(names):
         raise OptionError(
             "Two columns would have the same name in Parquet. Rename one, or use .zarr."
         )
     exact = {str(n): kind for n in labels if (kind := dataset[n].attrs.get(EXACT_TYPE))}
-    parts = _Parts(location, len(cuts) == 1, len(sizes), columns, list(map(str, labels)), exact)
+    parts = _Parts(location, len(runs) == 1, len(sizes), columns, list(map(str, labels)), exact)
 
-    def finish(_figures: list[Figures], made: dict[str, Any]) -> None:
+    def finish(_figures: list[Figures], made: Json) -> None:
         if not parts.single:
-            (location / RECEIPT).write(
-                json.dumps({**made, "kind": "data", "parts": len(cuts)}).encode()
-            )
+            receipt = {**made, "kind": "data", "parts": len(runs)}
+            (location / RECEIPT).write(json.dumps(receipt).encode())
 
-    return Output(lambda: None, [Sink(arrays, parts.store, weight=5)], finish)
+    return Output(lambda: None, [Sink(arrays, parts.store, weight=_COPIES)], finish)

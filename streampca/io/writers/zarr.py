@@ -6,12 +6,13 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+import dask.array as da
 import google_crc32c
 import numcodecs
 import numpy as np
@@ -29,12 +30,14 @@ from streampca.io.failures import writing
 from streampca.io.location import Location
 from streampca.io.marks import (
     MARK,
+    Json,
     attributes_checksum,
     contents_checksum,
     metadata_checksum,
 )
 from streampca.io.publish.output import Figures, Output, Sink
 from streampca.kernels.buffers import Array
+from streampca.layout.geography import Attributes
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,15 @@ class ChunkedArray:
     location: Location
     shape: tuple[int, ...]
     cell: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     codec: Literal["blosc", "zstd", "pcodec"] = "blosc"
     """pcodec is the smallest and slowest, and is followed by zstd."""
     pages: tuple[int, ...] = ()
     """For numbers that have no pattern left to find: the page lengths that pcodec tries."""
 
     @writing()
-    def create(self, dims: Any, attrs: dict[str, Any]) -> None:
-        compressor: Any = ZstdCodec(level=1 if self.codec == "zstd" else 3)
+    def create(self, dims: Iterable[Hashable], attrs: Attributes) -> None:
+        compressor: BloscCodec | ZstdCodec = ZstdCodec(level=1 if self.codec == "zstd" else 3)
         if self.codec == "blosc" and self.dtype.kind != "O":
             size = self.dtype.itemsize
             compressor = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle", typesize=size)
@@ -68,12 +71,11 @@ class ChunkedArray:
             compressors=[compressor, Crc32cCodec()],
         )
 
-    def _settings(self) -> list[Any]:
+    def _settings(self) -> list[pcodec.ChunkConfig]:
         plain = {"mode_spec": pcodec.ModeSpec.classic(), "delta_spec": pcodec.DeltaSpec.no_op()}
         pagings = map(pcodec.PagingSpec.equal_pages_up_to, self.pages)
-        return [pcodec.ChunkConfig(**plain, paging_spec=x) for x in pagings] or [
-            pcodec.ChunkConfig()
-        ]
+        tried = [pcodec.ChunkConfig(**plain, paging_spec=each) for each in pagings]
+        return tried or [pcodec.ChunkConfig()]
 
     def store(self, _number: int, box: Box, block: Array) -> None:
         if 0 in self.shape:
@@ -88,30 +90,47 @@ class ChunkedArray:
         if block.shape != self.cell:
             lacking = np.subtract(self.cell, block.shape)
             block = np.pad(block, [(0, count) for count in lacking])
-        content = np.ascontiguousarray(block, self.dtype).ravel()
+        values = np.ascontiguousarray(block, self.dtype).ravel()
         if self.codec == "pcodec":
-            tried = (pcodec.standalone.simple_compress(content, x) for x in self._settings())
+            tried = (pcodec.standalone.simple_compress(values, x) for x in self._settings())
             content = min(map(numcodecs.Zstd(3).encode, tried), key=len)
         else:
             codec = numcodecs.Blosc("lz4", 5) if self.codec == "blosc" else numcodecs.Zstd(1)
-            content = codec.encode(content)
+            content = codec.encode(values)
         file.write(content, google_crc32c.value(content).to_bytes(4, "little"))
 
 
-def regular(array: Any) -> Any:
+def regular(array: da.Array) -> da.Array:
     """The dask array with blocks that can be zarr chunks: all alike, and not above 256 MB."""
-    grid = Grid(array.shape, tuple(max(n, 1) for n in array.chunksize))
+    grid = Grid(array.shape, tuple(max(int(n), 1) for n in array.chunksize))
     return array.rechunk(
         grid.shrunk(16 * BLOCK_BYTES // array.dtype.itemsize).chunks, method="tasks"
     )
 
 
-def stored_name(name: str, taken: Any) -> str:
+def stored_name(name: str, taken: Iterable[str]) -> str:
     """A name that is safe as a folder. Names from users' files must not become paths."""
     safe = re.sub(r"^(\.|__|zarr\.json$)|[/\\\x00-\x1f]", "_", name)[:120] or "_"
     while safe.lower() in {other.lower() for other in taken}:
         safe += "_"
     return safe
+
+
+def _laid_out(
+    variable: xr.Variable, location: Location, small: bool
+) -> tuple[ChunkedArray, xr.Variable]:
+    """The array to store, and the variable in its chunks or else in memory."""
+    dtype = variable.dtype if variable.dtype.kind == "O" else variable.dtype.newbyteorder("=")
+    if variable.chunks is not None and variable.ndim:
+        variable = xr.Variable(variable.dims, regular(variable.data), variable.attrs)
+        cell = variable.data.chunksize
+    else:
+        variable = variable.compute()
+        cell = Grid(variable.shape, (1,) * variable.ndim).grown(BLOCK_BYTES // dtype.itemsize).cell
+    cell = tuple(max(n, 1) for n in cell)
+    suits_pcodec = dtype.kind in "iuf" and dtype.itemsize >= 4 and variable.ndim
+    array = ChunkedArray(location, variable.shape, cell, dtype)
+    return replace(array, codec="pcodec") if small and suits_pcodec else array, variable
 
 
 @dataclass(frozen=True)
@@ -120,41 +139,19 @@ class Group:
 
     location: Location
     arrays: dict[str, tuple[ChunkedArray, xr.Variable]]
-    attrs: dict[str, Any]
-    listing: dict[str, Any]
+    attrs: Attributes
+    listing: Json
     """What `read_group` needs to find every array again."""
 
     @classmethod
     def of(cls, dataset: xr.Dataset, location: Location, small: bool = False) -> Group:
+        """`small` spends time on the labels, which weigh much in a model or a compressed store."""
         variables, attrs = encoded_dataset(dataset)
         arrays, names = {}, dict[str, str]()
         for name, variable in variables.items():
-            names[stored := stored_name(name, names)] = name
-            dtype = (
-                variable.dtype.newbyteorder("=") if variable.dtype.kind != "O" else variable.dtype
-            )
-            if variable.chunks is not None and variable.ndim:
-                variable = variable.copy(deep=False, data=regular(variable.data))
-                cell = variable.data.chunksize
-            else:
-                variable = variable.compute()
-                cell = (
-                    Grid(variable.shape, (1,) * variable.ndim)
-                    .grown(BLOCK_BYTES // dtype.itemsize)
-                    .cell
-                )
-            cell = tuple(max(n, 1) for n in cell)
-            wide = dtype.kind in "iuf" and dtype.itemsize >= 4 and variable.ndim
-            arrays[name] = (
-                ChunkedArray(
-                    location / stored,
-                    variable.shape,
-                    cell,
-                    dtype,
-                    "pcodec" if small and wide else "blosc",
-                ),
-                variable,
-            )
+            folder = stored_name(name, names)
+            names[folder] = name
+            arrays[name] = _laid_out(variable, location / folder, small)
         coords = [name for name in variables if name not in dataset.data_vars]
         return cls(location, arrays, attrs, {"arrays": names, "coords": coords})
 
@@ -174,9 +171,7 @@ class Group:
         return [Sink([v.data], array.store) for array, v in pairs if v.chunks is not None]
 
     @writing()
-    def seal(
-        self, mark: dict[str, Any] | None = None, guarded: Sequence[str] | None = None
-    ) -> None:
+    def seal(self, mark: Json | None = None, guarded: Sequence[str] | None = None) -> None:
         """Write the group's own metadata, without which nothing opens it.
 
         With `guarded`, a checksum covers that metadata, the arrays' and that of the nodes named.
@@ -191,7 +186,7 @@ class Group:
         zarr.create_group(self.location.store(), attributes=attrs)
 
 
-def _finish(group: Group, _figures: list[Figures], made: dict[str, Any]) -> None:
+def _finish(group: Group, _figures: list[Figures], made: Json) -> None:
     group.seal()
     with warnings.catch_warnings(action="ignore"):  # This spares plain xarray a warning.
         zarr.consolidate_metadata(group.location.store())

@@ -219,7 +219,7 @@ def test_a_file_replaced_after_opening_is_not_misread():
 
 
 def test_labels_too_long_to_load_and_late_units_are_compared(monkeypatch):
-    monkeypatch.setattr("streampca.io.cf.labels._EAGER_VALUES", 1)
+    monkeypatch.setattr("streampca.io.cf.labels._LOADED_VALUES", 1)
     for number, units in enumerate(["", "K", "degC"]):
         part = field()[number : number + 1].assign_attrs(units=units)
         part.assign_coords(height=(("lat", "lon"), np.full((7, 9), number))).to_netcdf(

@@ -14,7 +14,7 @@ import xarray as xr
 import zarr
 
 import streampca as spca
-from streampca.engine import folds as folding
+from streampca.engine import checkpoints, summaries
 from tests.support import assert_exact, close, field, low_rank, refused
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -107,14 +107,14 @@ def test_an_array_that_the_user_opened_may_grow_but_not_change_its_meaning():
 
 def test_a_change_during_the_last_block_is_noticed(monkeypatch):
     np.save("in.npy", VALUES)
-    summarise = folding.summarise
+    summarise = summaries.summarise
 
     def meddling(*arguments):
         with open("in.npy", "r+b") as file:  # The block is a map of the file.
             file.seek(-64, os.SEEK_END), file.write(bytes(64))
         return summarise(*arguments)
 
-    monkeypatch.setattr(folding, "summarise", meddling)
+    monkeypatch.setattr(summaries, "summarise", meddling)
     with refused("in.npy was replaced or changed"):
         spca.fit("in.npy")
 
@@ -122,7 +122,7 @@ def test_a_change_during_the_last_block_is_noticed(monkeypatch):
 def test_no_checkpoint_outlives_a_mount_that_dropped(monkeypatch):
     values = low_rank(40_000, 32)
     zarr.create_array("in.zarr", data=values, chunks=(2000, 32))
-    job, save = {"input": "in.zarr", "outputs": {"model": "m.zarr"}}, folding.Throttle.__call__
+    job, save = {"input": "in.zarr", "outputs": {"model": "m.zarr"}}, checkpoints.Throttle.__call__
 
     def dropping(self, checkpoint):
         save(self, checkpoint)
@@ -130,7 +130,7 @@ def test_no_checkpoint_outlives_a_mount_that_dropped(monkeypatch):
             os.rename("in.zarr", "away")
 
     with monkeypatch.context() as patch, refused("is gone"):
-        patch.setattr(folding.Throttle, "__call__", dropping)
+        patch.setattr(checkpoints.Throttle, "__call__", dropping)
         spca.run(job)
     assert os.listdir() == ["away"]
     os.rename("away", "in.zarr")

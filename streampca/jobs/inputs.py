@@ -1,0 +1,142 @@
+"""What a job reads: its files, joined or one by one, and the part that it fits on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import xarray as xr
+
+from streampca.io.containers import wrap
+from streampca.io.contents import Contents
+from streampca.io.files import find_files
+from streampca.io.formats import names_a_file
+from streampca.io.location import Location
+from streampca.io.open import as_dataset, read_files
+from streampca.io.scenes import Scenes, scenes_in
+from streampca.jobs.sections import Sections, resolved
+from streampca.layout.data import Data
+from streampca.layout.labelled import LabelledMatrix
+from streampca.layout.selection import select
+from streampca.layout.space import Dims
+from streampca.models.training import training_matrix
+from streampca.options import FitOptions, OpenOptions
+from streampca.signatures import StorageOptions
+
+
+@dataclass(frozen=True)
+class JobInput:
+    """Each part is opened when it is first asked for. Nothing here changes a file."""
+
+    job: Sections
+    folder: str
+    """What relative paths start from."""
+    written_options: FitOptions
+    """Those of the fit, with arrays still as the names of their files."""
+    aside: list[str]
+    """What the job uses beside the features, such as weights or targets: names, or paths."""
+    one_by_one: bool
+    """Whether each file has a result of its own."""
+
+    def locate(self, path: str, storage_options: StorageOptions = None) -> Location:
+        options = storage_options or self.job.input.storage_options
+        return Location.of(resolved(self.folder, path), options)
+
+    @cached_property
+    def files(self) -> list[Location]:
+        paths = [resolved(self.folder, path, pattern=True) for path in self.job.input.path]
+        return find_files(paths, self.job.input.storage_options)
+
+    @cached_property
+    def other_files(self) -> list[Location]:
+        """The saved model, and the arrays that options name."""
+        paths = [self.job.model, *filter(names_a_file, self.aside)]
+        return [file for path in paths if path for file in find_files(self.locate(path))]
+
+    @cached_property
+    def reading(self) -> OpenOptions:
+        given = {name: getattr(self.job.input, name) for name in OpenOptions.model_fields}
+        columns = [x for x in self.aside if not names_a_file(x) and x.lower() != "coslat"]
+        given["labels"] = list(dict.fromkeys([*(given["labels"] or ()), *columns]))
+        return OpenOptions(**given)
+
+    @cached_property
+    def _parts(self) -> list[Contents]:
+        # Among others an empty table is skipped, but one with a result of its own must have rows.
+        batches = [[file] for file in self.files] if self.one_by_one else [self.files]
+        parts = (part for files in batches for part in read_files(files, self.reading))
+        return [part.with_labels(self.aside) for part in parts]
+
+    def data(self, file: int | None) -> Data:
+        """One input file, or all of them joined."""
+        if file is None:
+            return self._joined
+        alone = self.reading.model_copy(update={"concat_dim": None})
+        return Data.from_files(as_dataset([self._parts[file]], alone))
+
+    @cached_property
+    def _joined(self) -> Data:
+        return Data.from_files(as_dataset(self._parts, self.reading))
+
+    def array(self, given: object) -> object:
+        """An option's value, read from its file if it names one."""
+        if not (isinstance(given, str) and names_a_file(given)):
+            return given
+        data = wrap(self.locate(given))
+        array = next(iter(data.dataset.data_vars.values()))
+        if not data.plain:
+            return array
+        return array.data[..., 0] if array.shape[-1:] == (1,) else array.data
+
+    @cached_property
+    def fit_options(self) -> FitOptions:
+        options = self.written_options
+        arrays = options.model_fields_set & {"weights", "sample_weights"}
+        return options.model_copy(update={x: self.array(getattr(options, x)) for x in arrays})
+
+    @cached_property
+    def _scenes(self) -> Scenes:
+        return scenes_in(self._parts, self.reading, self.fit_options)
+
+    @property
+    def shown_file(self) -> int | None:
+        """The file that stands for the input in a picture: the first, if they cannot be joined."""
+        return None if len(self._parts) == 1 or self.job.model or len(self._scenes) == 1 else 0
+
+    def for_training(self, values: object) -> object:
+        """The part that `fit.select` picks, of an array that covers all of the samples."""
+        if not (self.job.fit and self.job.fit.select and hasattr(values, "shape")):
+            return values
+        whole = self.whole()
+        sizes = whole.space.sample_sizes(whole.dataset)
+        if values.shape[: len(sizes)] != tuple(sizes.values()):
+            return values
+        dims = [*sizes, "target"][: len(values.shape)]
+        array = xr.Variable(dims, getattr(values, "variable", values))
+        dataset = xr.Dataset({"y": array}, whole.space.sample_coords(whole.dataset))
+        return select(dataset, self.job.fit.select)["y"]
+
+    @cached_property
+    def training_options(self) -> FitOptions:
+        weights = self.for_training(self.fit_options.sample_weights)
+        changes = {} if weights is None else {"sample_weights": weights}
+        return self.fit_options.model_copy(update=changes)
+
+    @cached_property
+    def training(self) -> LabelledMatrix:
+        """What the job fits on."""
+        picked = self.job.fit.select if self.job.fit else None
+        scenes = {n: replace(x, dataset=select(x.dataset, picked)) for n, x in self._scenes.items()}
+        return training_matrix(scenes, self.training_options)
+
+    def whole(self, sample_dims: Dims | None = None) -> LabelledMatrix:
+        """All the input as a matrix, whether or not the job fits on it."""
+        given = self.fit_options
+        split: dict[str, object] = {"sample_dims": sample_dims}
+        if not sample_dims and (given.sample_dims is not None or given.feature_dims is not None):
+            split = {"sample_dims": given.sample_dims, "feature_dims": given.feature_dims}
+        elif not sample_dims:
+            first = next(iter(self._parts[0].variables.values()))
+            split = {"sample_dims": first.dims[:-1] or None}
+        options = FitOptions.model_validate({**split, "memory": self.job.memory})
+        return training_matrix(scenes_in(self._parts, self.reading, options), options)

@@ -1,0 +1,81 @@
+"""A job's model: the saved one, the one that an earlier run fitted, or a new one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from streampca.errors import OptionError
+from streampca.io.failures import writing
+from streampca.io.marks import mark_of
+from streampca.io.publish.stage import Stage
+from streampca.jobs.inputs import JobInput
+from streampca.jobs.outputs.stores import ModelOutput
+from streampca.jobs.targets import LocatedJob
+from streampca.kernels.accumulators import Extremes
+from streampca.kernels.buffers import Array
+from streampca.models.load import load, model_from
+from streampca.models.moments import Moments
+from streampca.models.pca import Model, saved_model
+from streampca.models.solve import fit_matrix, fit_moments, plan_fit
+
+
+def given_model(inputs: JobInput) -> Model:
+    """What the job's key `model` names."""
+    job = inputs.job
+    assert job.model is not None
+    found = load(inputs.locate(job.model))
+    if isinstance(found, Moments):
+        return fit_moments(found, inputs.fit_options)
+    if job.fit and (others := job.fit.model_fields_set - {"n_components"}):
+        raise OptionError(
+            f"A saved `model` is fitted already, so {min(others)} does not apply. Leave out one or "
+            "the other; only n_components can still be lowered."
+        )
+    if job.fit and job.fit.n_components is not None:
+        found = found.truncate(job.fit.n_components)
+    return replace(found, memory=job.memory)
+
+
+def fit_finds_range(located: LocatedJob) -> bool:
+    """Whether the fit's pass also finds a range that an output needs. It must see all the data."""
+    job, inputs = located.job, located.inputs
+    wanted = any(output.needs_range() and not output.per_file for output in job.asked)
+    if not (wanted and job.fits) or (job.fit and (job.fit.select or job.fit.missing == "fill")):
+        return False
+    _, plan = plan_fit(inputs.training, inputs.training_options)
+    return plan.route.solver.gathers_moments
+
+
+def found_range(journal: Stage) -> Array | None:
+    return (journal.load("range") or {}).get("ends")
+
+
+def _earlier_model(located: LocatedJob, journal: Stage) -> Model | None:
+    kept = journal.folder / "model.zarr"
+    if mark_of(kept) and journal.note("fitted"):
+        return model_from(kept)
+    for target in () if located.job.overwrite else located.targets:
+        if isinstance(target.output, ModelOutput) and target.is_up_to_date:
+            return model_from(target.location)
+    return None
+
+
+def _new_model(located: LocatedJob, journal: Stage) -> Model:
+    inputs, kept = located.inputs, journal.folder / "model.zarr"
+    with_range = fit_finds_range(located)
+    model, summary = fit_matrix(inputs.training, inputs.training_options, journal, with_range)
+    if found := summary.find(Extremes):
+        journal.save("range", {"ends": found.extremes})
+    with writing(kept):
+        saved_model(model).output(kept).finish([], model.made)
+    kept.flush()
+    journal.keep_note("fitted", True)
+    return model
+
+
+def job_model(located: LocatedJob, journal: Stage) -> Model:
+    if located.job.model:
+        return given_model(located.inputs)
+    model = _earlier_model(located, journal) or _new_model(located, journal)
+    made = {**model.made, "settings": located.fingerprints.settings["fit"]}
+    return replace(model, memory=located.job.memory, made=made)

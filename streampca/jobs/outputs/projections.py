@@ -1,0 +1,66 @@
+"""The outputs that go through the components: `scores`, `denoised`, `restored` and `augmented`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from streampca.jobs.outputs.interface import ArrayOutput, Draft, Materials, Preview
+from streampca.jobs.sections import Sections
+from streampca.layout.data import Result
+from streampca.options import AugmentOptions, DenoiseOptions, TransformOptions, for_denoising
+
+
+class ScoresOutput(ArrayOutput, TransformOptions):
+    """`Model.transform`."""
+
+    def array(self, materials: Materials, draft: Draft) -> Result:
+        return job_scores(materials)
+
+    def most_bytes(self, preview: Preview) -> int:
+        return preview.n * preview.k * self.item_bytes(preview)
+
+
+def job_scores(materials: Materials) -> Result:
+    asked = materials.options_of(ScoresOutput)
+    whiten = asked.whiten if asked else False
+    return materials.once("scores", lambda: materials.model.transform(materials.data, whiten))
+
+
+class DenoisedOutput(ArrayOutput, DenoiseOptions):
+    """`Model.denoise`."""
+
+    def fit_defaults(self) -> Mapping[str, object]:
+        return for_denoising({})
+
+    def array(self, materials: Materials, draft: Draft) -> Result:
+        return job_denoised(materials)
+
+
+def job_denoised(materials: Materials) -> Result:
+    asked = materials.options_of(DenoisedOutput)
+    smooth = asked.smooth if asked else None
+    return materials.once("denoised", lambda: materials.model.denoise(materials.data, smooth))
+
+
+class RestoredOutput(ArrayOutput, TransformOptions):
+    """`Model.inverse_transform` of an input that holds scores."""
+
+    takes_scores = True
+
+    def check_job(self, job: Sections) -> None:
+        if not job.model:
+            raise ValueError("`restored` needs the saved `model` that made the scores")
+
+    def array(self, materials: Materials, draft: Draft) -> Result:
+        return materials.model.inverse_transform(materials.data, self.whiten)
+
+
+class AugmentedOutput(ArrayOutput, AugmentOptions):
+    """`Model.augment`."""
+
+    def array(self, materials: Materials, draft: Draft) -> Result:
+        # A job that is resumed must draw the same numbers.
+        seed = int(draft.token, 16) if self.seed is None else self.seed
+        return materials.model.augment(
+            materials.data, self.sigma, per=self.per, seed=seed, value_range=self.value_range
+        )

@@ -1,0 +1,178 @@
+"""The moments of one block that has no gaps: the inner loop of every fit."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+import numpy as np
+import scipy.sparse
+
+from streampca.kernels.accumulators import Rounding
+from streampca.kernels.buffers import (
+    DENSE_FROM,
+    Array,
+    Block,
+    Sparse,
+    cached_rows,
+    dense,
+    runs,
+    shifted,
+)
+from streampca.kernels.precision import is_coarse
+from streampca.kernels.sums import Sums, add_products
+
+_CHECK_EVERY = 8
+"""One in so many float32 products has its diagonal repeated in float64."""
+_SMALL_WHOLES = 512
+"""float32 adds up the products of whole numbers below this without any rounding."""
+_SPIKE = 16
+"""Rows whose squares are so many times the usual swamp the others, which float64 would keep."""
+_FEW_FEATURES = 8
+"""BLAS is slow on no more columns than this."""
+
+
+def product_rows(m: int) -> int:
+    """Rows per matrix product: enough for BLAS to run at speed, few enough to stay in cache."""
+    in_cache = 2**19 // m // 64 * 64
+    return max(in_cache, min(16 * m, 8192))
+
+
+def _one_group(count: float, shift: Array, offset: Array, scatter: Array) -> Sums:
+    counts = np.array([count], np.float64)
+    return Sums(counts, shift.astype(np.float64)[None], offset.astype(np.float64)[None], scatter)
+
+
+def _pilot(values: Block) -> Array:
+    """Some 32 rows from all over the block, and fewer if they are very long."""
+    n, m = values.shape
+    return dense(values[:: max(n // 32, 1, n * m // 2**18)]).astype(np.float64)
+
+
+def _shift(pilot: Array, dtype: np.dtype, single: bool) -> Array | None:
+    """What to subtract before multiplying, in the dtype of the products. None if none will do."""
+    # Measured from the first row, a constant feature has exactly its own value as the shift.
+    spread = pilot - pilot[0]
+    shift = pilot[0] + spread.mean(axis=0)
+    if not np.isfinite(shift).all():
+        return None
+    if dtype == np.float64 and (np.abs(shift) <= np.abs(spread).mean(axis=0)).all():
+        shift = np.zeros_like(shift)  # Near enough, and it spares a copy.
+    if not single:
+        return shift
+    if np.abs(spread).max() < _SMALL_WHOLES and (np.rint(pilot) == pilot).all():
+        return np.rint(shift).astype(np.float32)
+    return None if is_coarse(spread) else shift.astype(np.float32)
+
+
+class _RoundingWatch:
+    """Measures the errors of float32 products as they are made."""
+
+    def __init__(self, pilot: Array, shift: Array) -> None:
+        self.usual_square = np.median(np.square(pilot - shift).sum(axis=1))
+        self.errors, self.peaks = np.zeros(len(shift)), np.zeros(len(shift))
+        self.products = self.checked_rows = 0
+
+    def accepts(self, rows: Array, product: Array) -> bool:
+        if not product.trace() <= _SPIKE * len(rows) * self.usual_square:
+            return False
+        self.peaks += product.diagonal().astype(np.float64) ** 2
+        if self.products % _CHECK_EVERY == 0:
+            exact = np.einsum("ij,ij->j", rows, rows, dtype=np.float64)
+            self.errors += product.diagonal() - exact
+            self.checked_rows += len(rows)
+        self.products += 1
+        return True
+
+    def over(self, n: int) -> Rounding:
+        return Rounding(self.errors * n / self.checked_rows, self.peaks)
+
+
+def plain_sums(values: Block, diagonal: bool, single: bool) -> tuple[Sums, Rounding | None] | None:
+    """Of samples without weights or groups, with products in float32 if `single`.
+
+    None if a value is not finite, or if float32 does not suit these values.
+    """
+    n, m = values.shape
+    pilot = _pilot(values)
+    shift = _shift(pilot, values.dtype, single)
+    if shift is None:
+        return None
+    watch = _RoundingWatch(pilot, shift) if single else None
+
+    step = cached_rows(m) if diagonal else product_rows(m)
+    ones, totals = np.ones(min(n, step), shift.dtype), np.zeros(m)
+    scatter = np.zeros(0)  # It begins as the first product, which spares a large matrix of zeros.
+    for rows, centred in shifted(values, shift, step):
+        totals += np.dot(ones[: len(centred)], centred)
+        if not np.isfinite(totals).all():
+            return None
+        product = _product(centred, diagonal)
+        if watch and not watch.accepts(centred, product):
+            return None
+        if rows.start:
+            scatter += product
+        else:
+            scatter = product.astype(np.float64, copy=False)
+    add_products(scatter, totals[None] / n, np.array([-n]))
+    return _one_group(n, shift, totals / n, scatter), watch.over(n) if watch else None
+
+
+def _product(rows: Array, diagonal: bool) -> Array:
+    """XᵀX or its diagonal. `np.dot` runs it as syrk, without the GIL."""
+    if diagonal:
+        return np.einsum("ij,ij->j", rows, rows)
+    n, m = rows.shape
+    joined = 4 if m <= 4 else 2
+    if m > _FEW_FEATURES or n < 1024 or n % joined or not rows.flags.c_contiguous:
+        return np.dot(rows.T, rows)
+    # Lay rows side by side, and add up the blocks on the diagonal of their product.
+    wide = rows.reshape(-1, joined * m)
+    return np.einsum("aiaj->ij", np.dot(wide.T, wide).reshape(joined, m, joined, m))
+
+
+def grouped_sums(values: Block, diagonal: bool, weights: Array, groups: Array, count: int) -> Sums:
+    """Of samples that each have a weight, and belong to one of `count` groups."""
+    n, m = values.shape
+    step = max(2**20 // m, 1 if diagonal else product_rows(m))
+    parts = (
+        _grouped_run(dense(values[rows]), diagonal, weights[rows], groups[rows], count)
+        for rows in runs(n, step)
+    )
+    return reduce(Sums.merged, parts)
+
+
+def _grouped_run(values: Array, diagonal: bool, weights: Array, groups: Array, count: int) -> Sums:
+    n, m = values.shape
+    group_weights = np.bincount(groups, weights, count)
+    labels, first_members = np.unique(groups, return_index=True)
+    shift = np.zeros((count, m))
+    shift[labels] = values[first_members]
+    centred = values - shift[groups]
+
+    shares = weights / group_weights[groups]
+    averaging = scipy.sparse.csr_array((shares, (groups, np.arange(n))), shape=(count, n))
+    offset = averaging @ centred
+    centred -= offset[groups]
+    centred *= np.sqrt(weights)[:, None]
+    return Sums(group_weights, shift, offset.astype(np.float64), _product(centred, diagonal))
+
+
+def sparse_sums(values: Sparse, diagonal: bool, weights: Array | None) -> Sums | None:
+    """Multiply first and centre afterwards. None where that would lose digits or time."""
+    n, m = values.shape
+    if values.nnz > DENSE_FROM * n * m or not values.has_canonical_format:
+        return None
+    data = values.data.astype(np.float64)
+    weighted = data if weights is None else data * np.repeat(weights, np.diff(values.indptr))
+    count = n if weights is None else weights.sum()
+    mean = np.bincount(values.indices, weighted, m) / count
+    scatter = np.bincount(values.indices, weighted * data, m).astype(np.float64)
+    mostly_mean = count * mean**2 > 0.99 * scatter
+    if not np.isfinite(scatter).all() or mostly_mean.any():
+        return None
+    if not diagonal:
+        from streampca.kernels.sparse import sparse_product
+
+        scatter = sparse_product(values, data, weighted)
+    add_products(scatter, mean[None], np.array([-count]))
+    return _one_group(count, np.zeros(m), mean, scatter)

@@ -1,0 +1,69 @@
+"""How far samples lie from a model: within its components (T²), and outside them (Q)."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from streampca.engine import projection as projected
+from streampca.engine.projection import DROPPED, T2, Q
+from streampca.kernels import limits
+from streampca.layout.data import Data, Result
+from streampca.models.projector import Projector
+
+
+@dataclass(frozen=True)
+class Spread:
+    """What a model knows of the variance outside its components."""
+
+    n_samples: float
+    total_variance: float
+    rest_squares: float
+
+    @property
+    def dtype(self) -> type | None:
+        """float64 where squares would leave the range of float32, and otherwise the data's."""
+        return None if 1e-15 < self.total_variance < 1e25 else np.float64
+
+
+def outliers(projector: Projector, spread: Spread, data: Data, confidence: float) -> Result:
+    basis, n = projector.basis, spread.n_samples
+    t2_limit = limits.t2_limit(int(np.count_nonzero(basis.whitening)), n, confidence)
+    rank = int(min(n - 1, basis.present.sum()))
+    q_limit = limits.q_limit(
+        basis.variance, spread.total_variance, spread.rest_squares, rank, confidence
+    )
+
+    labelled, projection = projector.applied_to(data.with_lengths(), spread.dtype)
+    distances = projected.distances(labelled.tiles, projection)
+    t2, q, dropped = distances[..., T2], distances[..., Q], distances[..., DROPPED]
+    alarm = (t2 > t2_limit) | (q > q_limit) | (dropped > 0)  # Unchecked is not thereby normal.
+    columns = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit, "alarm": alarm}
+
+    if data.kind == "frame":
+        return pd.DataFrame(columns, data.frame.index)
+    if data.kind == "dask frame":
+        numbers = da.stack([t2, q, alarm], axis=1).rechunk({1: -1})
+        frame: pd.DataFrame = labelled.per_sample(
+            numbers, "outliers", "column", ["t2", "q", "alarm"]
+        )
+        frame = frame.assign(t2_limit=t2_limit, q_limit=q_limit, alarm=frame.alarm > 0)
+        return frame[list(columns)]
+    dims = labelled.space.sample_dims
+    variables: dict[Hashable, xr.Variable] = {
+        name: xr.Variable(dims if np.ndim(values) else (), values)
+        for name, values in columns.items()
+    }
+    coords = labelled.space.sample_coords(labelled.dataset)
+    coords = {name: each for name, each in coords.items() if name not in variables}
+    return labelled.data.give(variables, coords, {"confidence": confidence}, several=True)
+
+
+def contributions(projector: Projector, spread: Spread, data: Data) -> Result:
+    labelled, projection = projector.applied_to(data, spread.dtype)
+    return labelled.per_value(projected.contributions(labelled.tiles, projection), units=False)
