@@ -24,28 +24,28 @@ app = typer.Typer(
 
 Arguments = dict[str, Any]
 """A command's own, by their names."""
-Input = Annotated[str, Argument(help="A file, folder, URL or quoted pattern.")]
-Output = Annotated[str, Argument(help=f"Ends in {writable_suffixes()}; may hold {{stem}}.")]
-Store = Annotated[str, Argument(help="A .zarr folder to make.")]
+InputPath = Annotated[str, Argument(help="A file, folder, URL or quoted pattern.")]
+OutputPath = Annotated[str, Argument(help=f"Ends in {writable_suffixes()}; may hold {{stem}}.")]
+StorePath = Annotated[str, Argument(help="A .zarr folder to make.")]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any job option, such as input.nodata=0."),
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace outputs that exist.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done.")]
-Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
-Variable = Annotated[str | None, Option(help="The variables to read, with commas between.")]
-Dims = Annotated[str | None, Option(help="Dimension names, with commas between.")]
-Columns = Annotated[str | None, Option(help="Column names, with commas between.")]
-Count = Annotated[
+AsJson = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
+VariableNames = Annotated[str | None, Option(help="The variables to read, with commas between.")]
+DimNames = Annotated[str | None, Option(help="Dimension names, with commas between.")]
+ColumnNames = Annotated[str | None, Option(help="Column names, with commas between.")]
+CountText = Annotated[
     str | None,
     Option("--n-components", "-k", help="A count, a share of the variance such as 0.99, or auto."),
 ]
-Scale = Annotated[str | None, Option(help="std or noise.")]
-Missing = Annotated[
+ScaleText = Annotated[str | None, Option(help="std or noise.")]
+MissingText = Annotated[
     str | None, Option(help="For gaps: raise, drop_samples, drop_features or fill.")
 ]
-Memory = Annotated[str | None, Option(help="Per process, such as 2GB.")]
+MemoryText = Annotated[str | None, Option(help="Per process, such as 2GB.")]
 SavedModel = Annotated[str | None, Option(help="A saved model to use.")]
 
 
@@ -107,7 +107,7 @@ def _shorthand(given: Arguments, output: str, **options: object) -> None:
 def run(
     job: Annotated[Path, Argument(help="A YAML file.")],
     settings: Settings = None,
-    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Run a job, or carry on with one that was stopped."""
     _run(job, locals())
@@ -115,14 +115,15 @@ def run(
 
 @app.command()
 def fit(
-    input: Input, output: Store, n_components: Count = None,
-    variable: Variable = None, sample_dims: Dims = None, feature_dims: Dims = None,
-    columns: Columns = None, labels: Columns = None, scale: Scale = None, missing: Missing = None,
+    input: InputPath, output: StorePath, n_components: CountText = None,
+    variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
+    columns: ColumnNames = None, labels: ColumnNames = None,
+    scale: ScaleText = None, missing: MissingText = None,
     center: Annotated[str | None, Option(help="false, or a grouping like time.month.")] = None,
     weights: Annotated[str | None, Option(help="coslat, a coordinate or a file.")] = None,
     report: Annotated[str | None, Option(help="An HTML page to make.")] = None,
-    memory: Memory = None, settings: Settings = None,
-    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+    memory: MemoryText = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Fit a model and save it."""
     _shorthand(locals(), "model")
@@ -130,12 +131,13 @@ def fit(
 
 @app.command()
 def transform(
-    input: Input, output: Output, model: SavedModel = None, n_components: Count = None,
+    input: InputPath, output: OutputPath, model: SavedModel = None, n_components: CountText = None,
     whiten: Annotated[bool, Option("--whiten", help="Give scores unit variance.")] = False,
-    variable: Variable = None, sample_dims: Dims = None, feature_dims: Dims = None,
-    columns: Columns = None, labels: Columns = None, scale: Scale = None, missing: Missing = None,
-    memory: Memory = None, settings: Settings = None,
-    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+    variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
+    columns: ColumnNames = None, labels: ColumnNames = None,
+    scale: ScaleText = None, missing: MissingText = None,
+    memory: MemoryText = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Write the scores, under a saved model or a new fit."""
     _shorthand(locals(), "scores", whiten=whiten)
@@ -143,12 +145,13 @@ def transform(
 
 @app.command()
 def denoise(
-    input: Input, output: Output, model: SavedModel = None, n_components: Count = None,
-    smooth: Dims = None,
-    variable: Variable = None, sample_dims: Dims = None, feature_dims: Dims = None,
-    columns: Columns = None, labels: Columns = None, scale: Scale = None, missing: Missing = None,
-    memory: Memory = None, settings: Settings = None,
-    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+    input: InputPath, output: OutputPath, model: SavedModel = None, n_components: CountText = None,
+    smooth: DimNames = None,
+    variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
+    columns: ColumnNames = None, labels: ColumnNames = None,
+    scale: ScaleText = None, missing: MissingText = None,
+    memory: MemoryText = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Write the data without its noise."""
     _shorthand(locals(), "denoised", smooth=_names(smooth))
@@ -156,13 +159,13 @@ def denoise(
 
 @app.command()
 def compress(
-    input: Input, output: Store,
+    input: InputPath, output: StorePath,
     max_error: Annotated[str | None, Option(help="A number, or a share like 0.1%.")] = None,
-    model: SavedModel = None, n_components: Count = None,
-    variable: Variable = None, sample_dims: Dims = None, feature_dims: Dims = None,
-    columns: Columns = None, labels: Columns = None,
-    memory: Memory = None, settings: Settings = None,
-    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+    model: SavedModel = None, n_components: CountText = None,
+    variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
+    columns: ColumnNames = None, labels: ColumnNames = None,
+    memory: MemoryText = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Write a compressed store."""
     _shorthand(locals(), "compressed", max_error=max_error, n_components=n_components)
@@ -170,9 +173,9 @@ def compress(
 
 @app.command()
 def decompress(
-    input: Input, output: Output, variable: Variable = None,
-    memory: Memory = None, settings: Settings = None,
-    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: Json = False,
+    input: InputPath, output: OutputPath, variable: VariableNames = None,
+    memory: MemoryText = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Write a compressed store, or any input, as an ordinary file."""
     _shorthand(locals(), "data")
@@ -180,7 +183,10 @@ def decompress(
 
 @app.command()
 def info(
-    path: Input, variable: Variable = None, labels: Columns = None, as_json: Json = False
+    path: InputPath,
+    variable: VariableNames = None,
+    labels: ColumnNames = None,
+    as_json: AsJson = False,
 ) -> None:
     """Describe a file, a model or a compressed store."""
     from streampca.jobs.info import describe

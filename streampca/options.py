@@ -123,7 +123,7 @@ def _word(value: object) -> object:
 _AnyCase = BeforeValidator(_word)
 Components = Annotated[Count, _checked(_count, Count)]
 Size = Annotated[int | None, _checked(_size, int | str | None)]
-Names = Annotated[tuple[Name, ...] | None, _checked(_names, str | int | list[str | int] | None)]
+NameList = Annotated[tuple[Name, ...] | None, _checked(_names, str | int | list[str | int] | None)]
 MaxError = Annotated[ErrorBounds | None, _checked(_bound, ErrorBounds | None)]
 
 
@@ -159,15 +159,15 @@ class _UnknownName(ValueError):
 class OpenOptions(Options):
     """How files are read."""
 
-    variable: Names = None
+    variable: NameList = None
     """The variable or variables to read."""
     select: dict[str, object] | None = None
     """Per dimension: a label, a list of labels, or a range as {start, stop}."""
     nodata: float | None = None
     """The value that stands for missing data, where the file declares none or another."""
-    columns: Names = None
+    columns: NameList = None
     """The columns of a table that are features."""
-    labels: Names = None
+    labels: NameList = None
     """The columns of a table that label the samples."""
     header: bool | None = None
     """Whether a text table has a header, where a first row of numbers leaves that open."""
@@ -180,9 +180,9 @@ class OpenOptions(Options):
 class SplitOptions(Options):
     """Which dimensions are samples and which are features."""
 
-    sample_dims: Names = None
+    sample_dims: NameList = None
     """The dimensions that count samples."""
-    feature_dims: Names = None
+    feature_dims: NameList = None
     """The dimensions that count features."""
 
 
@@ -235,7 +235,7 @@ class TransformOptions(Options):
 class DenoiseOptions(Options):
     """The options of `Model.denoise`."""
 
-    smooth: Names = None
+    smooth: NameList = None
     """Sample dimensions along which the score maps are also filtered."""
 
 

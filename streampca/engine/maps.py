@@ -239,7 +239,7 @@ class _Tasks:
         for task, places in self.makers:
             blocks = task if len(places) == 1 else self.by_itself(task)
             for position, (number, index) in enumerate(places):
-                key = (names[number], *index)
+                key: Key = (names[number], *index)
                 layers[number][key] = Task(key, operator.getitem, blocks, position)
 
         shared_name = f"tiles-{self.token}"

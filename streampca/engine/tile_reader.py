@@ -68,15 +68,13 @@ class _Wanted:
     box: Box
     index: tuple[int, ...]
 
-    @property
-    def key(self) -> Key | None:
-        if isinstance(self.array, Source):
-            return None
-        return (self.array.name, *self.index, *(0,) * (self.array.ndim - len(self.index)))
+    def key(self, array: _DaskName) -> Key:
+        further_axes = (0,) * (array.ndim - len(self.index))
+        return (array.name, *self.index, *further_axes)
 
     def get(self, delivered: Delivered) -> Block:
         if isinstance(self.array, _DaskName):
-            return delivered[self.key]
+            return delivered[self.key(self.array)]
         further_axes = (slice(0, n) for n in self.array.shape[len(self.box) :])
         return self.array.read((*self.box, *further_axes))
 
@@ -130,7 +128,7 @@ class TileReader:
         if all(isinstance(array, Source) for array in (*self.variables, *self.extras.values())):
             return {}
         wanted = (x for b in blocks for _, x in (*self._values(b, panel), *self._extras(b)))
-        keys = tuple(key for each in wanted if (key := each.key) is not None)
+        keys = tuple(x.key(x.array) for x in wanted if isinstance(x.array, _DaskName))
         return Task(None, _by_key, _Keys(keys), List(*map(TaskRef, keys)))
 
     def samples(self, block: int) -> Positions:

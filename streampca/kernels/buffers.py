@@ -82,20 +82,27 @@ def row_squares(values: Array) -> Array:
     return np.vecdot(values, values)
 
 
+_FEW_VALUES = 2**13
+_LONG_ROW = 1024
+"""numpy starts its loop anew for each row, which costs more than a shorter row's arithmetic."""
+_UFUNC_BUFFER = 256
+"""numpy copies rows that are shorter than its buffer, which by default holds 8,192 values."""
+
+
 def each_row(ufunc: np.ufunc, values: Array, row: Array, out: Array) -> Array:
     """`ufunc(values, row, out=out)` in the dtype of `out`, at the speed of one long loop."""
     n, m = values.shape
     if values.dtype != out.dtype:  # A ufunc converts far more slowly than a copy does.
         np.copyto(out, values, casting="unsafe")
         values = out
-    if values.size < 2**13:
+    if values.size < _FEW_VALUES:
         return ufunc(values, row, out=out)
     with np.errstate():  # Leaving this restores the size of the buffer.
-        np.setbufsize(256)  # numpy copies rows that are shorter than its buffer.
+        np.setbufsize(_UFUNC_BUFFER)
         joinable = values.flags.c_contiguous and out.flags.c_contiguous
-        if not (joinable and 1 < row.size == row.shape[-1] < 1024):
+        if not (joinable and 1 < row.size == row.shape[-1] < _LONG_ROW):
             return ufunc(values, row, out=out)
-        count = min(2 ** (2048 // m).bit_length(), 256)  # Rows to join into one long one.
+        count = min(2 ** (2 * _LONG_ROW // m).bit_length(), 256)  # Rows to join into one long one.
         whole, shape = n // count * count, (-1, count * m)
         joined = row.reshape(1, m).repeat(count, axis=0).ravel()
         ufunc(values[:whole].reshape(shape), joined, out=out[:whole].reshape(shape))

@@ -8,13 +8,13 @@ from typing import TypeVar, cast
 
 import numba
 
-Function = TypeVar("Function", bound=Callable[..., None])
+Loop = TypeVar("Loop", bound=Callable[..., None])
 _njit = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"contract"})
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Loop) -> Loop:
     """Compiled at the first call, and kept on disk for later processes where that can be done."""
     try:
-        return cast(Function, _njit(function, cache=True))
+        return cast(Loop, _njit(function, cache=True))
     except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-        return cast(Function, _njit(function))
+        return cast(Loop, _njit(function))

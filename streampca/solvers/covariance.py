@@ -22,8 +22,8 @@ from streampca.solvers.interface import (
     EIGEN_RATE,
     PRODUCT_RATE,
     Estimate,
+    FitSize,
     Route,
-    Size,
     Solver,
 )
 from streampca.solvers.problem import Problem, Solution, preparation, solution, wanted
@@ -38,7 +38,7 @@ _SPARSE_COST = 20
 """How much slower a multiplication is in the sparse product."""
 
 
-def estimate(size: Size, budget: Budget) -> Estimate:
+def estimate(size: FitSize, budget: Budget) -> Estimate:
     geometry, n, m = size.geometry, size.geometry.n, size.geometry.m
     product_rows = min(8 * m, 8192)  # Enough that the product outweighs adding it up.
     tiling = tiling_for(geometry, budget, whole=True, rows=product_rows)

@@ -27,8 +27,8 @@ from streampca.solvers.interface import (
     EIGEN_RATE,
     PRODUCT_RATE,
     Estimate,
+    FitSize,
     Route,
-    Size,
     Solver,
 )
 from streampca.solvers.problem import Problem, Solution, energy, preparation, solution, wanted
@@ -60,7 +60,7 @@ def _panel_tiling(geometry: Geometry, room: int) -> Tiling:
     return Tiling(rows, panels, True, panel_bytes, max(geometry.chunk_width / widest, 1))
 
 
-def _gram_pass(size: Size, budget: Budget) -> Pass:
+def _gram_pass(size: FitSize, budget: Budget) -> Pass:
     """It is over before there are components, so its panels can have their memory."""
     geometry = size.geometry
     two_matrices = 2 * 8 * geometry.n**2
@@ -75,7 +75,7 @@ def _gram_pass(size: Size, budget: Budget) -> Pass:
     return Pass("fitting", tiling, task_bytes, held, whole_panels=True)
 
 
-def _components_pass(size: Size, budget: Budget, first: Pass) -> Pass:
+def _components_pass(size: FitSize, budget: Budget, first: Pass) -> Pass:
     geometry, panels, vectors = size.geometry, first.tiling, size.k + SPARE
     tiling = tiling_for(geometry, budget)
     plain = geometry.home is not Home.DASK and geometry.density == 1
@@ -93,7 +93,7 @@ def _components_pass(size: Size, budget: Budget, first: Pass) -> Pass:
     )
 
 
-def estimate(size: Size, budget: Budget) -> Estimate:
+def estimate(size: FitSize, budget: Budget) -> Estimate:
     n, m = size.geometry.n, size.geometry.m
     first = _gram_pass(size, budget)
     multiplications = n * m * (n + 4 * size.k)

@@ -29,7 +29,7 @@ COMPONENT_BYTES = 24
 
 
 @dataclass(frozen=True)
-class Size:
+class FitSize:
     """All that a solver may know when it makes its estimate."""
 
     geometry: Geometry
@@ -64,7 +64,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Solver:
-    estimate: Callable[[Size, Budget], Estimate]
+    estimate: Callable[[FitSize, Budget], Estimate]
     solve: Callable[[Matrix, Route, Problem, Checkpoint | None], Solution]
     """Runs the passes of the route, which are those of its own estimate."""
     gathers_moments: bool = False

@@ -15,7 +15,14 @@ from streampca.engine.tiling import tiling_for
 from streampca.errors import BudgetError
 from streampca.kernels.buffers import Array
 from streampca.kernels.spectrum import NEGLIGIBLE, Spectrum, Wanted, sum_of_squares
-from streampca.solvers.interface import COMPONENT_BYTES, PRODUCT_RATE, Estimate, Route, Size, Solver
+from streampca.solvers.interface import (
+    COMPONENT_BYTES,
+    PRODUCT_RATE,
+    Estimate,
+    FitSize,
+    Route,
+    Solver,
+)
 from streampca.solvers.problem import Problem, Solution, energy, solution, wanted
 from streampca.solvers.wide import (
     SPARE,
@@ -40,7 +47,7 @@ _CHEAP_VALUES, _CHEAP_SIZE = 2**24, 2**13
 """For so few values, and vectors this short, many more probes cost next to nothing."""
 
 
-def estimate(size: Size, budget: Budget) -> Estimate:
+def estimate(size: FitSize, budget: Budget) -> Estimate:
     geometry, n, m = size.geometry, size.geometry.n, size.geometry.m
     tiling, vectors = tiling_for(geometry, budget), size.k + 2 * SPARE
     # Each vector is a component, a column of scores, and ten columns of the space and its image.

@@ -10,7 +10,7 @@ from streampca.engine.passes import Pass, peak_memory
 from streampca.engine.tiling import Geometry
 from streampca.errors import BudgetError
 from streampca.options import SolverName
-from streampca.solvers.interface import Estimate, Route, Size, Solver, too_large
+from streampca.solvers.interface import Estimate, FitSize, Route, Solver, too_large
 from streampca.solvers.problem import Problem
 
 LAPACK_LIMIT = 32_766
@@ -30,10 +30,10 @@ def allows_moments(choice: SolverName) -> bool:
     return any(solver.gathers_moments for solver in solvers(choice).values())
 
 
-def _size(geometry: Geometry, problem: Problem) -> Size:
+def _size(geometry: Geometry, problem: Problem) -> FitSize:
     rank, count = min(geometry.n, geometry.m), problem.count
     k = rank if count is None else min(count, rank) if isinstance(count, int) else _GUESSED_COUNT
-    return Size(geometry, k, problem.groups)
+    return FitSize(geometry, k, problem.groups)
 
 
 def _need(estimate: Estimate) -> int:

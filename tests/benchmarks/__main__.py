@@ -13,6 +13,7 @@ from tests.benchmarks import (
     operations,
     own_paths,
     small,
+    tricks,
     uses,
 )
 from tests.benchmarks.harness import Bench
@@ -23,6 +24,7 @@ SUITES = {
     "sparse": fitting.sparse,
     "formats": fitting.formats,
     "paths": own_paths.against_libraries,
+    "tricks": tricks.with_and_without,
     "bounded": fitting.bounded,
     "ratios": compression.ratios,
     "codec": compression.speed,

@@ -18,7 +18,7 @@ from streampca.io.contents import Contents, Field
 from streampca.kernels.buffers import Array
 from streampca.layout.geography import BOUNDS, Attributes
 
-Key = TypeVar("Key", bound=Hashable)
+Named = TypeVar("Named", bound=Hashable)
 _LOADED_VALUES = 2**20
 """Labels up to this size are read on opening."""
 CLOCKS = {
@@ -60,7 +60,7 @@ def _with_times(field: Field, inherited: Attributes) -> Field:
         return field
 
 
-def helpers(attrs: Mapping[Key, Attributes]) -> set[Key]:
+def helpers(attrs: Mapping[Named, Attributes]) -> set[Named]:
     """Given each variable's attributes: the names of bounds, projections and coordinates."""
     keys = (*BOUNDS, "grid_mapping", "coordinates", "edges")
     texts = (str(each.get(key, "")) for each in attrs.values() for key in keys)

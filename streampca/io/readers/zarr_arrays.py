@@ -26,6 +26,8 @@ from streampca.kernels.buffers import Array
 warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3")
 _MOST_LISTED = 2000
 """Listing more chunks than this would slow the opening of a store."""
+_DECODE_IN_PLACE = ("zstd", "blosc", "pcodec")
+"""These can decode into an array of numpy's, whose memory is cheaper to get than Python's."""
 _DECODERS = {
     "zstd": numcodecs.Zstd,
     "blosc": numcodecs.Blosc,
@@ -150,8 +152,7 @@ class ZarrArray:
         if content is None:
             return np.broadcast_to(np.array(self.array.fill_value or 0, self.dtype), cell)
         for number, decoder in enumerate(decoders := self._decoders or [], 1):
-            # numpy asks for huge pages, which cuts the cost of fresh memory.
-            into = number == len(decoders) and decoder.codec_id in ("zstd", "blosc", "pcodec")
+            into = number == len(decoders) and decoder.codec_id in _DECODE_IN_PLACE
             content = decoder.decode(content, np.empty(cell, self.dtype) if into else None)
         return np.frombuffer(content, self.dtype).reshape(cell)
 
