@@ -91,7 +91,8 @@ def _direct_call(work: Work) -> Callable[[Key], object] | None:
     values = {key: node.value for key, node in work.graph.items() if isinstance(node, DataNode)}
     if len(values) + len(work.keys) != len(work.graph):
         return None
-    return lambda key: work.graph[key](values)
+    # Its inner steps ask for one BLAS thread too. Asking here spares a change between them.
+    return lambda key: blas.single_threaded(work.graph[key], values)
 
 
 class _InOrder:

@@ -45,10 +45,15 @@ class Axes:
         """The order in which a matrix becomes a block with these axes, without moving a value."""
         return "F" if 0 in self.features and self.samples else "C"
 
+    @cached_property
+    def _own_order(self) -> list[int]:
+        """For each axis, its place among the sample axes followed by the feature axes."""
+        return np.argsort(self.samples + self.features).tolist()
+
     def arranged(self, samples: Sequence[Item], features: Sequence[Item]) -> tuple[Item, ...]:
         """Items for the sample axes and for the feature axes, in the variable's own order."""
-        by_axis = dict(zip(self.samples + self.features, (*samples, *features), strict=True))
-        return tuple(by_axis[axis] for axis in range(len(by_axis)))
+        items = (*samples, *features)
+        return tuple([items[place] for place in self._own_order])
 
     def flatten(self, block: Block) -> Block:
         """A block as samples × features: a view wherever strides allow."""
@@ -62,8 +67,7 @@ class Axes:
 
     def unflatten(self, values: Array, samples: Sequence[int], features: Sequence[int]) -> Array:
         """What undoes `flatten`, given the block's lengths along both kinds of axes."""
-        own_order = np.argsort(self.samples + self.features)
-        return values.reshape((*samples, *features)).transpose(own_order)
+        return values.reshape((*samples, *features)).transpose(self._own_order)
 
 
 @dataclass(frozen=True)

@@ -114,9 +114,9 @@ class TileReader:
         rows = self.tiling.rows
         for piece in self.tiling.panels[panel] if self.variables else ():
             axes, features = self.axes[piece.variable], self.tiling.features[piece.variable]
-            box = axes.arranged(rows.box(block), features.box(piece.box))
-            index = axes.arranged(rows.index(block), features.index(piece.box))
-            yield axes, _Wanted(self.variables[piece.variable], box, index)
+            row, column = rows.index(block), features.index(piece.box)
+            box = axes.arranged(rows.box_at(row), features.box_at(column))
+            yield axes, _Wanted(self.variables[piece.variable], box, axes.arranged(row, column))
 
     def _extras(self, block: int) -> Iterator[tuple[str, _Wanted]]:
         rows = self.tiling.rows

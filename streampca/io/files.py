@@ -15,7 +15,7 @@ from natsort import natsorted
 from streampca.engine.progress import log
 from streampca.errors import FileError
 from streampca.io.failures import reading
-from streampca.io.formats import FILES_BY_SUFFIX, ZARR
+from streampca.io.formats import ZARR, files_by_suffix
 from streampca.io.identify import format_of
 from streampca.io.location import Location, PathLike
 from streampca.io.publish.stage import read_note, work_folder
@@ -44,9 +44,9 @@ def _refuse_old_versions(folder: Location, names: Iterable[str]) -> None:
 
 def _data_in(folder: Location, names: list[str]) -> list[Location]:
     """The zarr stores among these files or, if there are none, the files of a known format."""
-    (suffix,) = ZARR.suffixes
+    (suffix,), formats = ZARR.suffixes, files_by_suffix()
     stores = {name.partition(f"{suffix}/")[0] + suffix for name in names if f"{suffix}/" in name}
-    known = (name for name in names if (folder / name).suffix in FILES_BY_SUFFIX)
+    known = (name for name in names if (folder / name).suffix in formats)
     found = [folder / name for name in natsorted(stores or known)]
     return [file for file in found if file.suffix == HEADER] or found  # An image counts once.
 
@@ -61,7 +61,8 @@ def _in_folder(folder: Location) -> list[Location]:
             f"{folder} is not a whole zarr store, and holds no file of a known format. If a job "
             "was writing it, run the job again."
         )
-    if len(suffixes := {FILES_BY_SUFFIX.get(file.suffix): file.suffix for file in found}) != 1:
+    formats = files_by_suffix()
+    if len(suffixes := {formats.get(file.suffix): file.suffix for file in found}) != 1:
         held = f"files of several formats, {sorted(suffixes.values())}" if found else "no files"
         raise FileError(f"{folder} holds {held}. Give a file, or a pattern such as {folder}/*.nc.")
     receipt = read_note(folder / RECEIPT)

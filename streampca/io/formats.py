@@ -116,7 +116,10 @@ FORMATS = {
 }
 ZARR = FORMATS["zarr"]
 """The one format that is a folder, and that models and compressed stores have."""
-FILES_BY_SUFFIX = {s: each for each in FORMATS.values() if each is not ZARR for s in each.suffixes}
+
+
+def files_by_suffix() -> dict[str, Format]:
+    return {x: each for each in FORMATS.values() if each is not ZARR for x in each.suffixes}
 
 
 def in_words(names: list[str], last: str = "or") -> str:
@@ -135,7 +138,7 @@ def names_a_file(text: object) -> bool:
 
 
 def format_to_write(target: Location) -> Format:
-    found = ZARR if target.suffix in ("", *ZARR.suffixes) else FILES_BY_SUFFIX.get(target.suffix)
+    found = ZARR if target.suffix in ("", *ZARR.suffixes) else files_by_suffix().get(target.suffix)
     if found is None or found.writer is None:
         raise OptionError(f"Cannot write {target}: end the name in {writable_suffixes()}.")
     if target.fs is not None and not found.remote:
@@ -148,6 +151,6 @@ def format_to_write(target: Location) -> Format:
 
 def check_store(target: Location) -> None:
     """Refuse a name for a zarr store that promises a file of the kind that results have."""
-    named = FILES_BY_SUFFIX.get(target.suffix)
+    named = files_by_suffix().get(target.suffix)
     if named and target.suffix == named.suffixes[0] and (named.writer or named.holds == "a table"):
         raise OptionError(f"Models and compressed stores are zarr folders. End {target} in .zarr.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from streampca.errors import FileError
-from streampca.io.formats import FILES_BY_SUFFIX, FORMATS, HDF5_SIGNATURE, Format, in_words
+from streampca.io.formats import FORMATS, HDF5_SIGNATURE, Format, files_by_suffix, in_words
 from streampca.io.location import Location
 from streampca.io.readers.raster import ENVI, header_of
 
@@ -19,7 +19,7 @@ _STRANGERS = {
 
 
 def format_of(location: Location) -> Format:
-    named, local = FILES_BY_SUFFIX.get(location.suffix), location.fs is None
+    named, local = files_by_suffix().get(location.suffix), location.fs is None
     if named and not local and not named.remote:
         remote = in_words([each.title for each in FORMATS.values() if each.remote], "and")
         raise FileError(f"{location}: only {remote} are read from a URL. Download it first.")
@@ -32,7 +32,7 @@ def format_of(location: Location) -> Format:
             f"The format of {location} is not known: an ENVI image has a .hdr file beside it. Put "
             "that there, or load the values with numpy."
         )
-    known = ", ".join(FILES_BY_SUFFIX)
+    known = ", ".join(files_by_suffix())
     raise FileError(f"The format of {location} is not known. These are: zarr, {known}.")
 
 
