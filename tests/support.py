@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 import streampca as spca
-from streampca.engine.summaries import Summarise, summary_work
+from streampca.engine.summaries import SummaryFold, summary_work
 from streampca.io.scenes import scenes_of
 from streampca.models.solve import plan_fit
 from streampca.models.training import training_matrix
@@ -93,7 +93,7 @@ def fit_graph(path, k):
     options = FitOptions(n_components=k)
     training = training_matrix(scenes_of(path, options), options)
     problem, plan = plan_fit(training, options)
-    return summary_work(training.matrix, plan.steps[0], Summarise(problem.recipe())).graph
+    return summary_work(training.matrix, plan.steps[0], SummaryFold(problem.recipe())).graph
 
 
 class Opens:

@@ -64,8 +64,8 @@ def test_a_format(monkeypatch):
 def estimate(size, budget):
     """The solver: the means first, and then ZᵀZ as a product with the identity."""
     tiling = tiling_for(size.geometry, budget, whole=True)
-    task, matrix, component = reading_bytes(size.geometry, tiling), 8 * size.geometry.m**2, 24
-    passes = (Pass(x, tiling, task, matrix, component) for x in ("finding means", "multiplying"))
+    task_bytes, held_bytes = reading_bytes(size.geometry, tiling), 8 * size.geometry.m**2
+    passes = (Pass(x, tiling, task_bytes, held_bytes) for x in ("finding means", "multiplying"))
     return Estimate("it is an example", 2 * size.read_seconds, tuple(passes))
 
 
@@ -74,7 +74,8 @@ def solve(matrix, route, problem, _checkpoint):
     z = wide.find_means(matrix, means_pass, problem)
     asked = wanted(z.summary, problem, z.basis.factor)
     product = wide.transposed_times(z, product_pass, np.eye(matrix.geometry.m), both=True)
-    return solution(z.basis, z.summary, leading(product / (z.summary.sums.total - 1), asked), asked)
+    covariance = product[np.ix_(z.basis.present, z.basis.present)] / (z.summary.sums.total - 1)
+    return solution(z.basis, z.summary, leading(covariance, asked), asked)
 
 
 def test_a_solver(monkeypatch):
@@ -86,6 +87,8 @@ def test_a_solver(monkeypatch):
     plan = spca.plan("in.npy", 3)
     assert (plan.solver, plan.passes) == ("twice", 2) and "1 × multiplying" in str(plan)
     assert_exact(spca.fit("in.npy", 3), values)
+    np.save("masked.npy", np.c_[values, np.full(200, np.nan)])
+    close(spca.fit("masked.npy", 3).components[:, :-1], spca.fit("in.npy", 3).components)
 
 
 class ResidualOutput(ArrayOutput):

@@ -43,8 +43,8 @@ class SingleFor:
 
 
 @dataclass(frozen=True)
-class Summarise:
-    """The fold."""
+class SummaryFold:
+    """Summarises each tile, in float32 where that suffices, and merges the results."""
 
     recipe: Recipe
     single_for: SingleFor | None = None
@@ -82,13 +82,13 @@ class Summarise:
         return total
 
 
-def summary_work(matrix: Matrix, step: Pass, fold: Summarise) -> Work:
+def summary_work(matrix: Matrix, step: Pass, fold: SummaryFold) -> Work:
     work = fold_work(matrix, step, lambda _: fold, step.segment(matrix.home))
     return in_tree(work, partial(merge, missing=fold.recipe.missing))
 
 
 def summary_of(
-    matrix: Matrix, step: Pass, fold: Summarise, checkpoint: Checkpoint | None = None
+    matrix: Matrix, step: Pass, fold: SummaryFold, checkpoint: Checkpoint | None = None
 ) -> Summary:
     """Run a pass without panels. With a `checkpoint`, it carries on where it last stopped."""
     m, recipe = matrix.geometry.m, fold.recipe

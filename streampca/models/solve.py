@@ -13,7 +13,7 @@ from streampca.engine.checkpoints import Checkpoint, Journal
 from streampca.engine.matrix import Matrix
 from streampca.engine.passes import Pass
 from streampca.engine.progress import log
-from streampca.engine.summaries import Summarise, summary_of
+from streampca.engine.summaries import SummaryFold, summary_of
 from streampca.errors import OptionError
 from streampca.io.publish.output import record, settings_of
 from streampca.kernels.bad_values import BadValue
@@ -153,7 +153,7 @@ def moments_of(training: LabelledMatrix, options: FitOptions) -> Moments:
     if matrix.geometry.n or options.missing == "fill":
         step = moments_pass(training, options)
         with reading(training):  # With the jumps, a later fit can still estimate the noise.
-            summary = summary_of(matrix, step, Summarise(replace(problem.recipe(), jumps=True)))
+            summary = summary_of(matrix, step, SummaryFold(replace(problem.recipe(), jumps=True)))
     inputs = input_paths(training)
     made = record(inputs, settings_of(options))
     space, grouping = training.space, training.grouping

@@ -11,7 +11,7 @@ import numpy as np
 from streampca.engine.checkpoints import Checkpoint
 from streampca.engine.matrix import Matrix
 from streampca.engine.passes import Pass
-from streampca.engine.summaries import Summarise, summary_of
+from streampca.engine.summaries import SummaryFold, summary_of
 from streampca.engine.tiling import Geometry
 from streampca.kernels import noise
 from streampca.kernels.buffers import Array
@@ -72,7 +72,7 @@ def solve_whitened(
         return route.solver.solve(matrix, route, asked, None)
 
     def gathered(by: Route) -> Summary:
-        return summary_of(matrix, by.passes[0], Summarise(problem.recipe()), checkpoint)
+        return summary_of(matrix, by.passes[0], SummaryFold(problem.recipe()), checkpoint)
 
     if route.solver.gathers_moments:
         return solve_from_moments(gathered(route), problem)

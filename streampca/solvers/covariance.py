@@ -9,7 +9,7 @@ from streampca.engine.checkpoints import Checkpoint
 from streampca.engine.matrix import Matrix
 from streampca.engine.passes import Pass, reading_bytes
 from streampca.engine.progress import log
-from streampca.engine.summaries import SingleFor, Summarise, summary_of
+from streampca.engine.summaries import SingleFor, SummaryFold, summary_of
 from streampca.engine.tiling import tiling_for
 from streampca.kernels.accumulators import Rounding
 from streampca.kernels.buffers import result_dtype
@@ -87,7 +87,7 @@ def solve(
     matrix: Matrix, route: Route, problem: Problem, checkpoint: Checkpoint | None
 ) -> Solution:
     (step,) = route.passes
-    fold = Summarise(problem.recipe(), _single_for(matrix, step, problem))
+    fold = SummaryFold(problem.recipe(), _single_for(matrix, step, problem))
     summary = summary_of(matrix, step, fold, checkpoint)
     found = decompose(summary, problem)
     if (rounding := summary.find(Rounding)) is None:
@@ -98,7 +98,7 @@ def solve(
         return found
     log.info("float32 products were too coarse for the last components: reading again in float64")
     checkpoint = checkpoint.another("float64") if checkpoint else None
-    return decompose(summary_of(matrix, step, Summarise(problem.recipe()), checkpoint), problem)
+    return decompose(summary_of(matrix, step, SummaryFold(problem.recipe()), checkpoint), problem)
 
 
 SOLVER = Solver(estimate, solve, gathers_moments=True)

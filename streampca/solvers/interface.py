@@ -68,7 +68,8 @@ class Solver:
     solve: Callable[[Matrix, Route, Problem, Checkpoint | None], Solution]
     """Runs the passes of the route, which are those of its own estimate."""
     gathers_moments: bool = False
-    """Whether its only pass gathers the whole covariance, which then serves any further solve."""
+    """Whether its only pass gathers the whole covariance. Where many solves are needed, as for the
+    noise, that pass is then run once and `covariance.decompose` stands in for `solve`."""
 
 
 @dataclass(frozen=True)

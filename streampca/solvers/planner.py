@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from typing import get_args
 
@@ -50,13 +51,16 @@ def _most_components(estimate: Estimate, k: int, room: int) -> int:
             counts.append(max(k + spare // step.component_bytes, 0))
         elif spare < 0:
             counts.append(0)
-    return min(counts)
+    return min(counts, default=sys.maxsize)
 
 
 def choose_route(
     geometry: Geometry, problem: Problem, choice: SolverName, budget: Budget, repair_bytes: int = 0
 ) -> Route:
-    """The cheapest route that fits. Tasks get `repair_bytes` more for each value of a tile."""
+    """Of the routes that fit: one that is `promised`, or else the cheapest.
+
+    Tasks get `repair_bytes` more for each value of a tile.
+    """
     size, candidates = _size(geometry, problem), solvers(choice)
     estimates = {name: solver.estimate(size, budget) for name, solver in candidates.items()}
     estimates = {name: each for name, each in estimates.items() if each.dense_order <= LAPACK_LIMIT}

@@ -13,7 +13,7 @@ import scipy.linalg
 from streampca.engine.folds import Fold, run_fold
 from streampca.engine.matrix import Matrix, Tile
 from streampca.engine.passes import Pass
-from streampca.engine.summaries import Summarise
+from streampca.engine.summaries import SummaryFold
 from streampca.engine.tiling import Home, Tiling
 from streampca.kernels import products
 from streampca.kernels.bad_values import BadValue
@@ -58,7 +58,7 @@ def find_means(matrix: Matrix, step: Pass, problem: Problem) -> Prepared:
             summary = merge(panels.pop().summary, summary, problem.missing)
         panels.append(Panel(columns, summary))
 
-    fold = Summarise(problem.recipe(diagonal=True))
+    fold = SummaryFold(problem.recipe(diagonal=True))
     run_fold(matrix, replace(step, purpose="finding means"), lambda _: fold, add)
     return join_panels(matrix, step, problem, panels)[0]
 
