@@ -9,10 +9,12 @@ from streampca.version import __version__ as __version__
 _EXPORTS = {
     "Model": "models.pca",
     "Moments": "models.moments",
+    "NoiseModel": "noise.model",
     "PCA": "estimator",
     "StreamPCAError": "errors",
     "compress": "codec.compress",
     "denoise": "models.fit",
+    "fill": "models.fit",
     "fit": "models.fit",
     "load": "models.load",
     "moments": "models.fit",
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from streampca.io.write import write as write
     from streampca.jobs.run import run as run
     from streampca.models.fit import denoise as denoise
+    from streampca.models.fit import fill as fill
     from streampca.models.fit import fit as fit
     from streampca.models.fit import moments as moments
     from streampca.models.fit import plan as plan
@@ -40,6 +43,7 @@ if TYPE_CHECKING:
     from streampca.models.moments import Moments as Moments
     from streampca.models.pca import Model as Model
     from streampca.models.regression import regress as regress
+    from streampca.noise.model import NoiseModel as NoiseModel
     from streampca.report import plot as plot
 
 

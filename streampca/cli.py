@@ -45,7 +45,11 @@ ScaleText = Annotated[str | None, Option(help="std or noise.")]
 MissingText = Annotated[
     str | None, Option(help="For gaps: raise, drop_samples, drop_features or fill.")
 ]
+NoiseText = Annotated[
+    str | None, Option(help="If known: a deviation, poisson, or a file of deviations or moments.")
+]
 MemoryText = Annotated[str | None, Option(help="Per process, such as 2GB.")]
+CenterText = Annotated[str | None, Option(help="false, or a grouping like time.month.")]
 SavedModel = Annotated[str | None, Option(help="A saved model to use.")]
 
 
@@ -90,7 +94,7 @@ def _shorthand(given: Arguments, output: str, **options: object) -> None:
         return {key: given[key] for key in keys if given.get(key) is not None}
 
     lists = picked("variable", "sample_dims", "feature_dims", "columns", "labels")
-    for_the_fit = picked("n_components", "scale", "missing", "center", "weights")
+    for_the_fit = picked("n_components", "scale", "missing", "center", "weights", "noise")
     fit = {key: value for key, value in for_the_fit.items() if key not in options}
     if output == "denoised" and not given["model"]:
         fit = for_denoising(fit)
@@ -118,8 +122,8 @@ def fit(
     input: InputPath, output: StorePath, n_components: CountText = None,
     variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
     columns: ColumnNames = None, labels: ColumnNames = None,
-    scale: ScaleText = None, missing: MissingText = None,
-    center: Annotated[str | None, Option(help="false, or a grouping like time.month.")] = None,
+    scale: ScaleText = None, missing: MissingText = None, noise: NoiseText = None,
+    center: CenterText = None,
     weights: Annotated[str | None, Option(help="coslat, a coordinate or a file.")] = None,
     report: Annotated[str | None, Option(help="An HTML page to make.")] = None,
     memory: MemoryText = None, settings: Settings = None,
@@ -146,7 +150,7 @@ def transform(
 @app.command()
 def denoise(
     input: InputPath, output: OutputPath, model: SavedModel = None, n_components: CountText = None,
-    smooth: DimNames = None,
+    smooth: DimNames = None, noise: NoiseText = None,
     variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
     columns: ColumnNames = None, labels: ColumnNames = None,
     scale: ScaleText = None, missing: MissingText = None,
@@ -155,6 +159,19 @@ def denoise(
 ) -> None:  # fmt: skip
     """Write the data without its noise."""
     _shorthand(locals(), "denoised", smooth=_names(smooth))
+
+
+@app.command()
+def fill(
+    input: InputPath, output: OutputPath, model: SavedModel = None, n_components: CountText = None,
+    variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
+    columns: ColumnNames = None, labels: ColumnNames = None,
+    scale: ScaleText = None, center: CenterText = None,
+    memory: MemoryText = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
+) -> None:  # fmt: skip
+    """Write the data with its gaps estimated."""
+    _shorthand(locals(), "filled")
 
 
 @app.command()

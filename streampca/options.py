@@ -112,6 +112,14 @@ def _center(value: object) -> bool | str:
     raise ValueError('give true, false or the name of a grouping such as "time.month"')
 
 
+def _noise(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError('noise is a standard deviation, one for each feature, or "poisson"')
+    if isinstance(value, str) and re.fullmatch(r"[-+]?\d*\.?\d+(e[-+]?\d+)?", value.lower()):
+        return float(value)
+    return "poisson" if isinstance(value, str) and value.lower() == "poisson" else value
+
+
 def _checked(check: Callable[[object], object], spelling: object) -> PlainValidator:
     return PlainValidator(check, json_schema_input_type=spelling)
 
@@ -199,10 +207,20 @@ class ModelOptions(Options):
     """Factors for the features: numbers, "coslat", or the name of a coordinate."""
     sample_weights: object = None
     """How often each sample counts: numbers, or the name of a coordinate or label column."""
+    noise: Annotated[object, BeforeValidator(_noise)] = None
+    """Known noise: a deviation, one per feature, "poisson", or the moments of a dark scan."""
     missing: Annotated[Missing, _AnyCase] = "raise"
     """What to do about scattered gaps."""
     solver: Annotated[SolverName, _AnyCase] = "auto"
     """The route to the components. All give the same model."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scaled_by_given_noise(cls, given: object) -> object:
+        """Noise that differs between features can be judged only once it is divided out."""
+        if not isinstance(given, Mapping) or (noise := _noise(given.get("noise"))) is None:
+            return given
+        return given if isinstance(noise, numbers.Real) else {"scale": "noise", **given}
 
 
 class FitOptions(SplitOptions, ModelOptions):
@@ -216,6 +234,11 @@ def for_denoising(given: Mapping[str, object]) -> dict[str, object]:
     """Options of `fit` with denoising's defaults: an automatic count, and then noise scaling."""
     automatic = str(given.get("n_components", "auto")).lower() == "auto"
     return {**({"n_components": "auto", "scale": "noise"} if automatic else {}), **given}
+
+
+def for_filling(given: Mapping[str, object]) -> dict[str, object]:
+    """Options of `fit` with the defaults of `fill`."""
+    return {"n_components": "auto", "missing": "fill", **given}
 
 
 class WriteOptions(Options):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypedDict, TypeVar
+from typing import Protocol, TypedDict, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -18,6 +18,13 @@ Memory = int | str | None
 """Bytes, or a size such as "2GB"."""
 StorageOptions = Mapping[str, object] | None
 Function = TypeVar("Function", bound=Callable[..., object])
+
+
+class DarkScan(Protocol):
+    """`Moments`, which live on a higher floor."""
+
+    @property
+    def count(self) -> float: ...
 
 
 class MomentsKeywords(TypedDict, total=False):
@@ -32,6 +39,7 @@ class MomentsKeywords(TypedDict, total=False):
 class FitKeywords(MomentsKeywords, total=False):
     scale: Scale
     weights: ArrayLike | str | Mapping[Name, ArrayLike | str] | None
+    noise: ArrayLike | str | Mapping[Name, ArrayLike] | DarkScan | None
     solver: SolverName
 
 

@@ -92,8 +92,8 @@ def fit_graph(path, k):
     """The tasks of a fit's only pass."""
     options = FitOptions(n_components=k)
     training = training_matrix(scenes_of(path, options), options)
-    problem, plan = plan_fit(training, options)
-    return summary_work(training.matrix, plan.steps[0], SummaryFold(problem.recipe())).graph
+    setting, plan = plan_fit(training, options)
+    return summary_work(training.matrix, plan.steps[0], SummaryFold(setting.problem.recipe())).graph
 
 
 class Opens:

@@ -90,7 +90,7 @@ def compress(
         Settings for fsspec.
     sample_dims, feature_dims, memory
         As for `fit`.
-    center, scale, weights, sample_weights, missing, solver
+    center, scale, weights, sample_weights, noise, missing, solver
         As for `fit`. Under `max_error` they do not matter.
 
     Returns

@@ -51,6 +51,9 @@ def _in_own_order(model: Model, labelled: LabelledMatrix, basis: Basis) -> Model
     order = slice(None) if labelled.order is None else labelled.order
     noise = None if model.noise_deviation is None else model.noise_deviation[order]
     deviation = model.deviation[order]
+    limits = None if model.limits is None else model.limits[:, order]
+    noise_model = model.noise_model and model.noise_model.columns(order)
+    model = replace(model, noise_model=noise_model, limits=limits)
     return replace(
         model, basis=basis, space=labelled.space, deviation=deviation, noise_deviation=noise
     )

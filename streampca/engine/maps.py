@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 import dask.array as da
 import numpy as np
+from dask.graph_manipulation import bind
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import GraphNode, List, Task, TaskRef
 from dask.typing import Key
@@ -46,6 +47,8 @@ class Tiles:
     """Whether results are computed now, in this process. Otherwise they are dask arrays."""
     describe: Describe = _as_it_is
     """Words a bad value. A lazy result meets it long after the call that made it."""
+    own_reads: bool = False
+    """Whether each task reads its sources itself. It then shares no read, and holds none ahead."""
 
     @classmethod
     def of(cls, matrix: Matrix, at_once: bool = False, describe: Describe = _as_it_is) -> Tiles:
@@ -59,6 +62,26 @@ class Tiles:
 
     def adding(self, **extras: PerSample | None) -> Tiles:
         return replace(self, matrix=self.matrix.adding(**extras))
+
+    def whole(self) -> Tiles:
+        """Without panels."""
+        if not self.in_panels:
+            return self
+        return replace(
+            self, tiling=tiling_for(self.matrix.geometry, budget(self.matrix.memory), True)
+        )
+
+    def after(self, other: da.Array) -> Tiles:
+        """Tiles that are read only once `other` is computed, so that they do not wait in memory."""
+
+        def waiting(variable: Variable) -> Variable:
+            values = variable.values
+            return replace(
+                variable, values=bind(values, other) if isinstance(values, da.Array) else values
+            )
+
+        variables = tuple(map(waiting, self.matrix.variables))
+        return replace(self, matrix=replace(self.matrix, variables=variables), own_reads=True)
 
     def local_pass(self, purpose: str) -> Pass:
         """A pass in this process, whose tasks each hold a tile and a result as large."""
@@ -99,6 +122,8 @@ class Operation(Generic[Stepped]):
     """Gives the step for a panel's columns. The step runs in a task, so it must pickle."""
     with_values: bool = True
     """Whether the step needs the tile's values, or only its extras."""
+    needs_values: Callable[[Tile], bool] | None = None
+    """Where that differs by tile: tells it from the extras. Otherwise the values are not read."""
 
 
 def per_sample(
@@ -134,6 +159,25 @@ def per_value(tiles: Tiles, operation: Operation[Array]) -> list[Mapped]:
     return tasks.results([each.arranged(tasks.row_chunks, grid.chunks) for each, grid in grids])
 
 
+def per_line(tiles: Tiles, operation: Operation[Array], axis: int, width: int) -> Mapped:
+    """An array (lines, width) for the lines of samples along `axis`, of tiles without panels.
+
+    The step gives a row for each of a tile's lines. Those of one line are added up.
+    """
+    tasks, rows = _Tasks(tiles, operation), tiles.tiling.rows
+    for block in range(len(rows)):
+        index = rows.index(block)
+        place = (*index[:axis], *index[axis + 1 :], index[axis], 0)
+        tasks.add(Task(None, _as_block, tasks.step(block, 0), len(place)), [(0, place)])
+    others = [(1,) * len(lengths) for each, lengths in enumerate(rows.chunks) if each != axis]
+    (result,) = tasks.results([(*others, rows.chunks[axis], (width,))])
+    return result.sum(axis=tuple(range(len(others))))
+
+
+def _as_block(values: Array, ndim: int) -> list[Array]:
+    return [np.array(values, copy=None, ndmin=ndim)]
+
+
 def allowed_memory(collection: object) -> int | None:
     """The least `memory` among the operations behind a lazy result, if any had one."""
     contexts = (each for each in constants_in(collection) if isinstance(each, _Context))
@@ -147,11 +191,16 @@ class _Context:
     reader: TileReader
     describe: Describe
     memory: int | None
+    needs_values: Callable[[Tile], bool] | None
 
     def stepped(
         self, step: Callable[[Tile], Stepped], block: int, panel: int, delivered: Delivered
     ) -> Stepped:
-        tile = self.reader.read(block, panel, delivered)
+        tile = None
+        if self.needs_values is not None:
+            tile = replace(self.reader, variables=()).read(block, panel, delivered)
+        if tile is None or (self.needs_values and self.needs_values(tile)):
+            tile = self.reader.read(block, panel, delivered)
         try:
             with tile.located():
                 return step(tile)
@@ -196,10 +245,12 @@ class _Tasks:
         self.tiles, self.name, self.dtype = tiles, operation.name, operation.dtype
         self.token, tiling = fresh_identity(), tiles.tiling
         self.reader, self.inputs = TileReader.of(
-            tiles.matrix, tiling, not tiles.at_once, operation.with_values
+            tiles.matrix, tiling, not (tiles.at_once or tiles.own_reads), operation.with_values
         )
         self.context_key = f"context-{self.token}"
-        self.context = _Context(self.reader, tiles.describe, tiles.matrix.memory)
+        self.context = _Context(
+            self.reader, tiles.describe, tiles.matrix.memory, operation.needs_values
+        )
         steps = map(operation.step_for, map(tiling.columns, range(len(tiling.panels))))
         self.shared: Graph = constants({(f"step-{self.token}", p): x for p, x in enumerate(steps)})
         self.makers: list[tuple[GraphNode, list[_Place]]] = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,7 +24,7 @@ from streampca.kernels.buffers import (
     row_sums,
     runs,
 )
-from streampca.kernels.scores import PanelScores, combine, panel_scores, trust
+from streampca.kernels.scores import PanelScores, combine, panel_scores
 from streampca.options import Missing
 
 T2, Q, DROPPED = range(3)
@@ -45,21 +45,30 @@ class Projection:
     basis: Basis
     missing: Missing
     dtype: np.dtype
+    for_gaps: bool = False
+    """Whether a sample with gaps gets the scores that estimate those, and not its own."""
 
     def columns(self, which: Columns) -> Projection:
         return replace(self, basis=self.basis.columns(which))
 
     def panel_scores(self, whole: bool, tile: Tile) -> PanelScores:
         fill = self.missing == "fill"
-        part = panel_scores(self.basis, tile.values, tile.groups, self.dtype, fill, whole)
+        part = panel_scores(
+            self.basis, tile.values, tile.groups, self.dtype, fill, whole, self.for_gaps
+        )
         if part.gaps is None or tile.features is None:
             return part
         return replace(part, gaps=replace(part.gaps, first=tile.features[part.gaps.first]))
 
     def scores(self, values: Block, groups: Array | None, factors: Array | None = None) -> Array:
         """Scores, times `factors`, of samples that have all features."""
-        part = panel_scores(self.basis, values, groups, self.dtype, self.missing == "fill", True)
-        return _add_scores(None, self.missing, factors, [part])
+        fill = self.missing == "fill"
+        part = panel_scores(self.basis, values, groups, self.dtype, fill, True, self.for_gaps)
+        return self.added(factors, [part])
+
+    def added(self, factors: Array | None, parts: list[PanelScores]) -> Array:
+        scores = combine(parts, self.basis, self.missing, self.for_gaps)
+        return _times(scores, factors, scores.dtype)
 
     def tile_scores(self, tile: Tile) -> Array:
         """Those that came with the tile, or else its own."""
@@ -70,6 +79,18 @@ class Projection:
     def restore(self, gains: Array | None, tile: Tile) -> Array:
         scores = _times(self.tile_scores(tile), gains, self.dtype)
         return self.basis.restore(scores, tile.groups, self.dtype, tile.order)
+
+    def fill(self, limits: Array | None, tile: Tile) -> Array:
+        """The tile with estimates in its gaps. A sample without any value stays so."""
+        values = dense(tile.values)
+        result, scores = values.astype(self.dtype, order=tile.order), self.tile_scores(tile)
+        for rows in runs(len(values), cached_rows(values.shape[1])):
+            if (absent := np.isnan(result[rows])).any():
+                estimates = self.basis.restore(scores[rows], pick(tile.groups, rows), self.dtype)
+                if limits is not None:
+                    np.clip(estimates, *limits, out=estimates)
+                np.copyto(result[rows], estimates, where=absent)
+        return result
 
     def _residuals(self, tile: Tile, scores: Array) -> Iterator[tuple[slice, Array]]:
         """Runs of rows with their residuals. A filled gap has none."""
@@ -104,13 +125,6 @@ def _times(scores: Array, factors: Array | None, dtype: np.dtype) -> Array:
     return scores if factors is None else scores * factors.astype(dtype)
 
 
-def _add_scores(
-    shares: Array | None, missing: Missing, factors: Array | None, parts: list[PanelScores]
-) -> Array:
-    scores = combine(parts, shares, missing)
-    return _times(scores, factors, scores.dtype)
-
-
 def scores_of(tiles: Tiles, projection: Projection, factors: Array | None = None) -> Mapped:
     """Scores times `factors`, shaped (samples…, k)."""
     whole = not tiles.in_panels
@@ -119,7 +133,7 @@ def scores_of(tiles: Tiles, projection: Projection, factors: Array | None = None
         projection.dtype,
         lambda columns: partial(projection.columns(columns).panel_scores, whole),
     )
-    finish = partial(_add_scores, trust(projection.basis), projection.missing, factors)
+    finish = partial(projection.columns(np.arange(0)).added, factors)  # Each task carries this.
     return per_sample(tiles, operation, finish, len(projection.basis.variance))
 
 
@@ -156,6 +170,18 @@ def contributions(tiles: Tiles, projection: Projection) -> list[Mapped]:
         "residual", projection.dtype, lambda columns: projection.columns(columns).contributions
     )
     return per_value(_with_scores(tiles, projection), operation)
+
+
+def filled(tiles: Tiles, projection: Projection, limits: Array | None) -> list[Mapped]:
+    """The data with its gaps estimated, within any (2, m) `limits`."""
+    projection = replace(projection, missing="fill", for_gaps=True)
+
+    def step_for(columns: Columns) -> Callable[[Tile], Array]:
+        return partial(
+            projection.columns(columns).fill, None if limits is None else limits[:, columns]
+        )
+
+    return per_value(_with_scores(tiles, projection), Operation("fill", projection.dtype, step_for))
 
 
 def _add_distances(parts: list[Array]) -> Array:

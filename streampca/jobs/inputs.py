@@ -12,6 +12,7 @@ from streampca.io.contents import Contents
 from streampca.io.files import find_files
 from streampca.io.formats import names_a_file
 from streampca.io.location import Location
+from streampca.io.marks import mark_of
 from streampca.io.open import as_dataset, read_files
 from streampca.io.scenes import Scenes, scenes_in
 from streampca.jobs.sections import Sections, resolved
@@ -19,9 +20,13 @@ from streampca.layout.data import Data
 from streampca.layout.labelled import LabelledMatrix
 from streampca.layout.selection import select
 from streampca.layout.space import Dims
+from streampca.models.load import load
 from streampca.models.training import training_matrix
 from streampca.options import FitOptions, OpenOptions
 from streampca.signatures import StorageOptions
+
+_WORDS = ("coslat", "poisson")
+"""Values of options that name no column."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class JobInput:
     @cached_property
     def reading(self) -> OpenOptions:
         given = {name: getattr(self.job.input, name) for name in OpenOptions.model_fields}
-        columns = [x for x in self.aside if not names_a_file(x) and x.lower() != "coslat"]
+        columns = [x for x in self.aside if not names_a_file(x) and x.lower() not in _WORDS]
         given["labels"] = list(dict.fromkeys([*(given["labels"] or ()), *columns]))
         return OpenOptions(**given)
 
@@ -82,7 +87,10 @@ class JobInput:
         """An option's value, read from its file if it names one."""
         if not (isinstance(given, str) and names_a_file(given)):
             return given
-        data = wrap(self.locate(given))
+        location = self.locate(given)
+        if location.is_folder() and (mark_of(location) or {}).get("kind") == "moments":
+            return load(location)
+        data = wrap(location)
         array = next(iter(data.dataset.data_vars.values()))
         if not data.plain:
             return array
@@ -91,7 +99,7 @@ class JobInput:
     @cached_property
     def fit_options(self) -> FitOptions:
         options = self.written_options
-        arrays = options.model_fields_set & {"weights", "sample_weights"}
+        arrays = options.model_fields_set & {"weights", "sample_weights", "noise"}
         return options.model_copy(update={x: self.array(getattr(options, x)) for x in arrays})
 
     @cached_property

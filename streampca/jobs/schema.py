@@ -13,6 +13,7 @@ from streampca.jobs.outputs.interface import JobOutput
 from streampca.jobs.outputs.projections import (
     AugmentedOutput,
     DenoisedOutput,
+    FilledOutput,
     RestoredOutput,
     ScoresOutput,
 )
@@ -21,7 +22,7 @@ from streampca.jobs.outputs.report import ReportOutput
 from streampca.jobs.outputs.residuals import ContributionsOutput, OutliersOutput
 from streampca.jobs.outputs.stores import ModelOutput, MomentsOutput
 from streampca.jobs.sections import Sections, path_alone
-from streampca.options import FitOptions, Options, SplitOptions
+from streampca.options import FitOptions, Options, SplitOptions, for_filling
 
 
 def _or_path(kind: type[JobOutput]) -> BeforeValidator:
@@ -37,6 +38,7 @@ class Outputs(Options):
     moments: Annotated[MomentsOutput | None, _or_path(MomentsOutput)] = None
     scores: Annotated[ScoresOutput | None, _or_path(ScoresOutput)] = None
     denoised: Annotated[DenoisedOutput | None, _or_path(DenoisedOutput)] = None
+    filled: Annotated[FilledOutput | None, _or_path(FilledOutput)] = None
     compressed: Annotated[CompressedOutput | None, _or_path(CompressedOutput)] = None
     outliers: Annotated[OutliersOutput | None, _or_path(OutliersOutput)] = None
     contributions: Annotated[ContributionsOutput | None, _or_path(ContributionsOutput)] = None
@@ -96,6 +98,8 @@ class Job(Sections):
         else:
             defaults = (output.fit_defaults() for output in self.asked)
             given |= next((each for each in defaults if each is not None), {})
+        if self.outputs.filled and not self.model:  # Its input has gaps, whatever else is asked.
+            given = for_filling(given)
         if self.memory:
             given["memory"] = self.memory
         return FitOptions.model_validate(given)
@@ -103,7 +107,7 @@ class Job(Sections):
     def inputs(self, folder: str) -> JobInput:
         """`folder` is what relative paths start from."""
         aside = [name for output in self.asked for name in output.names_aside()]
-        weights = (self.fit.sample_weights, self.fit.weights) if self.fit else ()
+        weights = (self.fit.sample_weights, self.fit.weights, self.fit.noise) if self.fit else ()
         aside += [each for each in weights if isinstance(each, str)]
         one_by_one = any(output.per_file for output in self.asked)
         return JobInput(self, folder, self.fit_options, aside, one_by_one)

@@ -20,6 +20,7 @@ from streampca.kernels.buffers import (
     each_row,
     is_sparse,
     order_of,
+    pick,
     runs,
     shifted,
     zeroed,
@@ -28,6 +29,8 @@ from streampca.kernels.spectrum import NEGLIGIBLE
 
 _STRIP = 2**15
 """The most features to work on at a time, so that wide samples stay in cache too."""
+_FAR_OUT = 2
+"""Deviations of the signal."""
 FLOAT64 = np.dtype(np.float64)
 _LATE_CENTRING = {np.dtype(np.float32): 32, FLOAT64: 1e4}
 """With the mean's scores under so many deviations, centring the scores loses few digits."""
@@ -78,7 +81,7 @@ class _Operands:
     def backward(self) -> Array:
         """(k, m) the components in the data's units."""
         out = np.empty(self.basis.vectors.shape, self.dtype)
-        return np.multiply(self.basis.vectors, self.basis.unit, out=out)
+        return np.multiply(self.basis.synthesis, self.basis.unit, out=out)
 
     @cached_property
     def standard(self) -> _Standard:
@@ -90,8 +93,8 @@ class _Operands:
         return _Standard(mean, rest if rest.any() else None, factor)
 
     @cached_property
-    def vectors(self) -> Array:
-        return self.basis.vectors.astype(self.dtype, copy=False)
+    def synthesis(self) -> Array:
+        return self.basis.synthesis.astype(self.dtype, copy=False)
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,12 @@ class Basis:
     """(k,) what denoising multiplies the scores by."""
     level: float = 0.0
     """The variance per direction that the components leave."""
+    oblique: Array | None = None
+    """(k, m) the way back from scores, where that is not `vectors`, as under correlated noise."""
+    roughness: float = 1.0
+    """How much more variance than `level` the directions have that hold most of what is left."""
+    caution: float = 2.0
+    """How far estimates of gaps allow for that. `kernels/scores.py` has the formula."""
 
     @classmethod
     def without_components(
@@ -125,17 +134,32 @@ class Basis:
     def means(self) -> Array:
         return self.shift + self.offset
 
+    @property
+    def synthesis(self) -> Array:
+        """(k, m) what each score adds to a standardised sample."""
+        return self.vectors if self.oblique is None else self.oblique
+
     def columns(self, which: Columns) -> Basis:
         """The basis for some features, or for all in another order."""
         if isinstance(which, slice) and which == slice(0, len(self.factor)):
             return self
         names = ("shift", "offset", "factor", "present", "vectors")
-        return replace(self, **{name: getattr(self, name)[..., which] for name in names})
+        arrays = {name: getattr(self, name)[..., which] for name in names}
+        return replace(
+            self, **arrays, oblique=None if self.oblique is None else self.oblique[:, which]
+        )
 
     def truncate(self, k: int) -> Basis:
-        return replace(
-            self, vectors=self.vectors[:k], variance=self.variance[:k], gains=self.gains[:k]
-        )
+        names = ("vectors", "variance", "gains")
+        arrays = {name: getattr(self, name)[:k] for name in names}
+        return replace(self, **arrays, oblique=pick(self.oblique, slice(k)))
+
+    def with_a_component(self) -> Basis:
+        """If it has none, one of zeros. Its scores still tell which samples have gaps."""
+        if len(self.variance):
+            return self
+        zeros, one = np.zeros((1, len(self.factor))), np.ones(1)
+        return replace(self, vectors=zeros, variance=one, gains=one, level=1.0, oblique=None)
 
     @cached_property
     def absent(self) -> Array | None:
@@ -217,20 +241,35 @@ class Basis:
         order: Order = "C",
     ) -> Array:
         """Samples (n, m) in the data's units, from scores for the first components."""
+        values = np.empty((len(scores), len(self.factor)), dtype, order)
+        return self.restore_into(values, scores, groups)
+
+    def restore_into(self, values: Array, scores: Array, groups: Array | None) -> Array:
+        dtype = values.dtype
         mean, matrix = self._in(dtype).mean, self._in(dtype).backward
         (n, k), m = scores.shape, matrix.shape[1]
-        values = np.empty((n, m), dtype, order)
         scores = np.ascontiguousarray(scores, dtype)
         for strip, rows in product(runs(m, _STRIP), runs(n, _product_rows(min(m, _STRIP), k))):
             part = np.matmul(scores[rows], matrix[:k, strip], out=values[rows, strip])
             each_row(np.add, part, mean[0 if groups is None else groups[rows], strip], part)
         return values
 
+    def shrunk(self, scores: Array, levels: Array | None) -> Array:
+        """The scores times their gains. A sample whose noise has a higher level keeps less."""
+        dtype = scores.dtype
+        if levels is None or (self.gains == 1).all():
+            return scores * self.gains.astype(dtype)
+        signal = np.maximum(self.variance - self.level, 0).astype(dtype)
+        # A sample that is far out along the components has more signal too, as a bright one has.
+        beyond_usual = np.vecdot(scores, scores) / dtype.type(_FAR_OUT**2 * signal.sum() + 1e-30)
+        levels = levels / np.maximum(beyond_usual, 1)
+        noise = (self.level * levels[..., None]).astype(dtype)
+        return scores * np.minimum((self.gains * self.variance).astype(dtype) / (signal + noise), 1)
+
     def residual(self, values: Block, groups: Array | None, scores: Array) -> Array:
         """What the components leave of the standardised samples, in the dtype of `scores`."""
         left = self.standardise(values, groups, scores.dtype)
-        vectors = self._in(left.dtype).vectors
-        left -= np.matmul(scores, vectors, out=np.empty_like(left))
+        left -= np.matmul(scores, self._in(left.dtype).synthesis, out=np.empty_like(left))
         return left
 
 

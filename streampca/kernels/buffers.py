@@ -75,6 +75,13 @@ def row_sums(values: Array, weights: Array | None = None) -> Array:
     return np.dot(values, np.ones(values.shape[1], values.dtype) if weights is None else weights)
 
 
+def sums_by(labels: Array, values: Array, count: int, weights: Array | None = None) -> Array:
+    """(count, m) the weighted sum of the rows that have each label."""
+    weights = np.ones(len(labels), values.dtype) if weights is None else weights
+    members = (weights, (labels, np.arange(len(labels))))
+    return scipy.sparse.csr_array(members, shape=(count, len(labels))) @ values
+
+
 def row_squares(values: Array) -> Array:
     """Each row's sum of squares. `values` may be overwritten."""
     if values.shape[1] < 64 or by_column(values):

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
+import scipy.linalg
 
 from streampca.kernels.buffers import Array
 from streampca.kernels.spectrum import Spectrum
 
 FLOOR = 1e-10
 """The least noise variance, as a share of a feature's variance. It keeps whitening finite."""
+_GAP, _NULL = 100, 1e-4
+"""Exact combinations have eigenvalues so many times under the next ones, and under this size."""
 
 
 def duplicates(correlation: Array) -> Array:
@@ -18,12 +23,53 @@ def duplicates(correlation: Array) -> Array:
     return np.arange(len(original)) if not original.any() else original
 
 
-def unexplained(correlation: Array, dof: float) -> Array:
-    """The share of each feature's variance that regression on all the others leaves."""
-    m = len(correlation)
+_LEAST_INDEPENDENT, _MOST_TOTALS = 8, 3
+
+
+class Inverse(NamedTuple):
+    """Of a correlation matrix, without the features that are exact combinations of others."""
+
+    independent: Array
+    dependent: Array
+    precision: Array
+    """The inverse among the independent features."""
+    recipes: Array
+    """(dependent, independent) the coefficients of each combination."""
+
+
+def _precision(values: Array, vectors: Array) -> Array:
+    return np.dot(vectors / np.maximum(values, FLOOR / 100), vectors.T)
+
+
+def inverse(correlation: Array, size: Array) -> Inverse:
+    """`size` has the features' deviations.
+
+    Data without noise has many directions without variance. Those are no combinations of noise.
+    """
     values, vectors = np.linalg.eigh(correlation)
-    precision = np.dot(vectors**2, 1 / np.maximum(values, FLOOR / 100))
-    return np.minimum(dof / (dof - m + 1) / precision, 1)
+    m = len(values)
+    lowest = np.maximum(values[: m * 2 // 5 + 1], FLOOR / 100)
+    gaps = np.flatnonzero((lowest[1:] > _GAP * lowest[:-1]) & (lowest[:-1] < _NULL))
+    none = Inverse(np.arange(m), np.arange(0), _precision(values, vectors), np.zeros((0, m)))
+    if not len(gaps) or m - (count := gaps[-1] + 1) < _LEAST_INDEPENDENT:
+        return none
+    # An interpolated band has the largest coefficient in the data's units. A total has the same as
+    # its parts, so the larger feature wins ties.
+    coefficients = vectors[:, :count].T / size**0.9
+    _, order = scipy.linalg.qr(coefficients, mode="r", pivoting=True)
+    dependent, independent = np.sort(order[:count]), np.sort(order[count:])
+    precision = _precision(*np.linalg.eigh(correlation[np.ix_(independent, independent)]))
+    recipes = np.dot(correlation[np.ix_(dependent, independent)], precision)
+    # People add a few totals, or many features that each come from a few others.
+    terms = np.count_nonzero(np.abs(recipes) > 1e-3 * np.abs(recipes).max(axis=1, keepdims=True))
+    if count > _MOST_TOTALS and terms > recipes.size / 2:
+        return none
+    return Inverse(independent, dependent, precision, recipes)
+
+
+def shares_left(precision: Array, dof: float, most: float = 1) -> Array:
+    """The share of each feature's variance that regression on all the others leaves."""
+    return np.minimum(dof / max(dof - len(precision) + 1, dof / 3) / precision.diagonal(), most)
 
 
 def refined(noise: Array, variance: Array, spectrum: Spectrum, dof: float) -> Array:

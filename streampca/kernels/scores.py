@@ -3,7 +3,10 @@
 Under `missing="fill"` a gap takes its Gaussian conditional mean, given the covariance
 V·S·Vᵀ + ρ·I with S = Λ − σ² (after Tipping and Bishop 1999). With D = S/(S + ρ) and A = V·Vᵀ over
 the gaps alone, the scores s of the filled sample solve (I − A·D)·s = s₀, where s₀ takes the gaps
-as the mean.
+as the mean. The gaps are then Vᵀ·D·s.
+
+ρ is σ² if the gaps are scattered, or if what the components leave is white. Otherwise that rest is
+mistaken for components, so ρ grows with the lesser of the gaps' clumping and the rest's roughness.
 """
 
 from __future__ import annotations
@@ -40,16 +43,35 @@ class PanelScores:
     gaps: Gaps | None = None
 
 
-def trust(basis: Basis) -> Array:
-    """D: the share of each component that an estimate of a gap keeps.
+def roughness(basis: Basis, trace: float, rest_squares: float, dof: float) -> float:
+    """The mean of the discarded eigenvalues, each weighted by itself, over the level of noise."""
+    rest = trace - float(basis.variance.sum())
+    if not (rest > 1e-9 * trace and basis.level > 0 and np.isfinite(rest_squares)):
+        return 1.0
+    by_chance = rest / max(dof - len(basis.variance), 1)
+    return max((rest_squares / rest - by_chance) / basis.level, 1.0)
 
-    What the components leave is seldom white, and its stronger directions would leak into the
-    estimates. So ρ exceeds σ² the more directions are left, which costs little if they are white.
-    """
+
+def trust(basis: Basis, clumping: Array | float = 1.0) -> Array:
+    """D: the share of each component that an estimate of a gap keeps."""
     level = max(basis.level, 1e-9 * basis.variance.max(initial=0))
     signal = np.maximum(basis.variance - level, 0)
-    left = max(int(basis.present.sum()) - len(signal), 0)
-    return signal / (signal + level * max(np.sqrt(left) / 2, 1))
+    excess = np.clip(clumping, 1, basis.roughness) - 1
+    return signal / (signal + level * (1 + basis.caution * excess[..., None]))
+
+
+def _solved(
+    basis: Basis, start: Array, overlap: Array, counts: Array, m: int, for_gaps: bool
+) -> Array:
+    """s from s₀ and A, for samples that lack so many of m features. `for_gaps` gives D·s."""
+    k = len(basis.variance)
+    share, identity = counts / m, np.eye(k)
+    # Scattered gaps leave A near a multiple of I. Clumps are as if there were fewer features.
+    uneven = ((overlap - share[:, None, None] * identity) ** 2).sum(axis=(1, 2))
+    clumping = uneven * m / (k * (k + 1) * share * (1 - share))
+    shares = trust(basis, np.where(counts < k, 1, clumping))
+    scores = np.linalg.solve(identity - overlap * shares[:, None], start[..., None])[..., 0]
+    return scores * shares if for_gaps else scores
 
 
 def panel_scores(
@@ -59,8 +81,12 @@ def panel_scores(
     dtype: np.dtype,
     fill: bool,
     whole: bool,
+    for_gaps: bool = False,
 ) -> PanelScores:
-    """Project one panel. If it is the `whole` sample, gaps are filled here and now."""
+    """Project one panel. If it is the `whole` sample, gaps are filled here and now.
+
+    With `for_gaps`, samples that have gaps get the scores that give those gaps their values.
+    """
     scores = basis.project(values, groups, dtype)
     features = int(np.count_nonzero(basis.present))
     if np.isfinite(scores).all():
@@ -90,16 +116,16 @@ def panel_scores(
         if overlap is not None:
             for row, where in zip(rows, absent, strict=True):
                 overlap[row] = np.dot(basis.vectors[:, where], basis.vectors[:, where].T)
-        scores[rows] = _filled(basis, found, absent) if fill and whole else found
+        scores[rows] = _filled(basis, found, absent, for_gaps) if fill and whole else found
     if overlap is not None:
         overlap[gaps == features] = np.dot(basis.vectors, basis.vectors.T)
     return PanelScores(scores, features, Gaps(gaps, first, overlap))
 
 
-def _filled(basis: Basis, scores: Array, absent: Array) -> Array:
+def _filled(basis: Basis, scores: Array, absent: Array, for_gaps: bool) -> Array:
     """Solve for samples with the same number of gaps together, among gaps or among components."""
     k, shares, counts = scores.shape[1], trust(basis), absent.sum(axis=1)
-    loadings = np.ascontiguousarray(basis.vectors.T)
+    loadings, m = np.ascontiguousarray(basis.vectors.T), int(np.count_nonzero(basis.present))
     for count in np.unique(counts[counts > 0]):
         alike = np.flatnonzero(counts == count)
         for part in runs(len(alike), 2**20 // (count * k)):
@@ -109,14 +135,16 @@ def _filled(basis: Basis, scores: Array, absent: Array) -> Array:
             if count < k:
                 system = np.eye(count) - (at_gaps * shares) @ across
                 start = start + across @ np.linalg.solve(system, (at_gaps * shares) @ start)
+                scores[rows] = start[..., 0] * (shares if for_gaps else 1)
             else:
-                start = np.linalg.solve(np.eye(k) - (across @ at_gaps) * shares, start)
-            scores[rows] = start[..., 0]
+                scores[rows] = _solved(
+                    basis, scores[rows], across @ at_gaps, counts[rows], m, for_gaps
+                )
     return scores
 
 
-def combine(parts: list[PanelScores], shares: Array | None, missing: Missing) -> Array:
-    """Add up the panels' scores. `shares` is D, needed to fill gaps across panels."""
+def combine(parts: list[PanelScores], basis: Basis, missing: Missing, for_gaps: bool) -> Array:
+    """Add up the panels' scores. Of `basis`, only the figures for the components are used."""
     scores = parts[0].scores if len(parts) == 1 else np.sum([p.scores for p in parts], axis=0)
     gaps = [part.gaps for part in parts if part.gaps is not None]
     if not gaps:
@@ -131,7 +159,7 @@ def combine(parts: list[PanelScores], shares: Array | None, missing: Missing) ->
         feature = next(each.first[row] for each in gaps if each.counts[row])
         raise BadValue("new gap", row, int(feature), int(counts[row]))
     elif overlaps := [each.overlap[partly] for each in gaps if each.overlap is not None]:
-        system = np.eye(scores.shape[1]) - np.sum(overlaps, axis=0) * shares
-        scores[partly] = np.linalg.solve(system, scores[partly, :, None])[..., 0]
+        overlap, m = np.sum(overlaps, axis=0), sum(part.features for part in parts)
+        scores[partly] = _solved(basis, scores[partly], overlap, counts[partly], m, for_gaps)
     scores[blank] = np.nan
     return scores

@@ -37,16 +37,21 @@ def _transform(matrix: Array, source: Array, target: Array, later: int) -> None:
 
 
 @compiled
-def _shrink(spectra: Array, count: int, guided: bool, clean: Array, weight: Array) -> None:
-    """Weighted estimates of a window's `count` coefficients. A guide's come after the noisy."""
-    number = weight.dtype.type
+def _shrink(
+    spectra: Array, guided: bool, colour: Array, levels: Array, clean: Array, weight: Array
+) -> None:
+    """Weighted estimates of a window's coefficients. A guide's come after the noisy.
+
+    The noise variance of each is its `colour` times its lane's level.
+    """
+    number, count = weight.dtype.type, len(colour)
     one, threshold = number(1), number(_THRESHOLD**2)
     for row in range(count):
-        gains, given = clean[row], spectra[row + count * guided]
+        gains, given, own = clean[row], spectra[row + count * guided], colour[row]
         for lane in range(len(weight)):
-            power = given[lane] * given[lane]
-            gains[lane] = power / (power + one) if guided else number(power > threshold)
-            weight[lane] += gains[lane] * gains[lane]
+            power, noise = given[lane] * given[lane], own * levels[lane]
+            gains[lane] = power / (power + noise) if guided else number(power > threshold * noise)
+            weight[lane] += gains[lane] * gains[lane] * own
     for lane in range(len(weight)):
         weight[lane] = one / max(weight[lane], one)
     for row in range(count):
@@ -61,6 +66,8 @@ def _windows(
     inverse: Array,
     step: int,
     guided: bool,
+    colour: Array,
+    levels: Array,
     spectra: Array,
     clean: Array,
     weights: Array,
@@ -81,7 +88,7 @@ def _windows(
                 for each in range(earlier):
                     source = spectra[axis][(each * span + start) * later :]
                     _transform(dct, source, spectra[axis + 1][each * size * later :], later)
-        _shrink(spectra[ndim], size**ndim, guided, clean[ndim], weights[ndim, 0])
+        _shrink(spectra[ndim], guided, colour, levels, clean[ndim], weights[ndim, 0])
         for axis in range(ndim - 1, -1, -1):
             period, later = shifts ** (ndim - 1 - axis), span ** (ndim - 1 - axis)
             start, earlier = window // period % shifts * step, size**axis
@@ -119,19 +126,25 @@ def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
-def slide(maps: Array, corners: Array, places: Array, dct: Array, step: int, ndim: int) -> Array:
+def slide(
+    maps: Array, corners: Array, places: Array, dct: Array, step: int, colour: Array, levels: Array
+) -> Array:
     """The weighted mean of all windows' estimates.
 
     `maps` holds the noisy values and maybe a guide, flattened. Each of `corners` begins a cell of
     one window's size, and gets a lane. The windows that start in it cover `places` from there on.
+    `colour` has the noise variance of each of a window's coefficients, and `levels` of each cell.
     """
+    ndim, lane_levels = colour.ndim, np.ones(_LANES, maps.dtype)
     spectra, clean, weights = (
         _aligned((ndim + 1, count * len(places), _LANES), maps.dtype) for count in (len(maps), 1, 1)
     )
     total, weight = np.zeros_like(maps[0]), np.full_like(maps[0], 1e-30)
     for run in runs(len(corners), _LANES):
         _gather(maps, corners[run], places, spectra[0])
-        _windows(dct, dct.T.copy(), step, len(maps) > 1, spectra, clean, weights)
+        lane_levels[: run.stop - run.start] = levels[run]
+        noise = colour.ravel(), lane_levels
+        _windows(dct, dct.T.copy(), step, len(maps) > 1, *noise, spectra, clean, weights)
         _scatter(clean[0], corners[run], places, total)
         _scatter(weights[0], corners[run], places, weight)
     return np.divide(total, weight, out=total)
@@ -139,10 +152,13 @@ def slide(maps: Array, corners: Array, places: Array, dct: Array, step: int, ndi
 
 @compiled
 def add_alike(
-    noisy: Array, guide: Array, present: Array, steps: Array, total: Array, weights: Array
+    noisy: Array, guide: Array, precision: Array, steps: Array, total: Array, weights: Array
 ) -> None:
-    """Add to each pixel's `total` (k, pixels) those `steps` away, as far as they are alike."""
-    number, end = guide.dtype.type, len(present) - steps[-1]
+    """Add to each pixel's `total` (k, pixels) those `steps` away, as far as they are alike.
+
+    `precision` is 1 over each pixel's noise variance, and 0 where there is no pixel.
+    """
+    number, end = guide.dtype.type, len(precision) - steps[-1]
     one, rate, least = number(1), number(1 / 64 / max(len(guide) / 3, 1)), number(0.625)
     for first in range(0, end, 2 * _LANES):
         lanes = min(2 * _LANES, end - first)
@@ -152,9 +168,10 @@ def add_alike(
                 a, b = guide[component][first:], guide[component][first + step :]
                 for lane in range(lanes):
                     alike[lane] += (a[lane] - b[lane]) * (a[lane] - b[lane])
-            a, b = present[first:], present[first + step :]
+            a, b = precision[first:], precision[first + step :]
             for lane in range(lanes):  # Nearly an exponential, which would not vectorise.
-                alike[lane] = max(one - alike[lane] * rate, least) ** 64 * a[lane] * b[lane]
+                distance = alike[lane] * rate * max(a[lane], b[lane])
+                alike[lane] = max(one - distance, least) ** 64 * min(a[lane], b[lane])
             for here, there in (first, first + step), (first + step, first):
                 a = weights[here:]
                 for lane in range(lanes):

@@ -49,6 +49,10 @@ class Wanted:
     """The number of components that "all" stands for."""
     floor: float = 0.0
     """The least that the noise variance can be."""
+    known: float | None = None
+    """The noise variance, if it is known and need not be told from the eigenvalues."""
+    most: int | None = None
+    """The most components that "auto" may keep."""
 
     def choose(self, values: Array, trace: float) -> int | None:
         """The count to keep, or None if the leading `values` are too few to tell."""
@@ -57,7 +61,9 @@ class Wanted:
             count = self.rank if self.count is None else self.count
             return count if len(values) >= count else None
         if self.count == "auto":
-            count = self._above_noise(values, trace)
+            count = self._above_noise(values[: self.most], trace)
+            if count == self.most:
+                return count
         else:
             count = count_for_share(values, self.count, trace)
             if count == len(values):
@@ -66,6 +72,8 @@ class Wanted:
 
     def level(self, values: Array, trace: float) -> float:
         """The variance of white noise that would leave what the leading `values` do not explain."""
+        if self.known is not None:
+            return max(self.known, 10 * NEGLIGIBLE * values.max(initial=0))
         k = len(values)
         cells = max(self.features - k, 1) * max(self.dof - k, 1) / self.dof
         least = max(self.floor, 10 * NEGLIGIBLE * values[0] if k else 0.0)
@@ -82,9 +90,9 @@ class Wanted:
         last = min(self.features, int(self.dof)) - 1
         for k, value in enumerate(values):
             # The last eigenvalue has none after it, and counts only against a known noise level.
-            if k >= last and self.floor < 1:
+            if k >= last and self.floor < 1 and self.known is None:
                 return k
-            level = self.level(values[: k + 1], trace) if k < last else 1
+            level = self.level(values[: k + 1], trace) if k < last else self.known or 1
             if value <= self.edge(level, k):
                 return k
         return len(values)

@@ -41,6 +41,10 @@ class Summary:
     def adding(self, accumulator: Accumulator) -> Summary:
         return Summary(self.sums, self.coverage, (*self.accumulators, accumulator))
 
+    def without(self, kind: type[Accumulator]) -> Summary:
+        others = tuple(each for each in self.accumulators if not isinstance(each, kind))
+        return Summary(self.sums, self.coverage, others)
+
     def placed(self, positions: PositionMap) -> Summary:
         """With the samples' positions as they are in a larger matrix."""
         return Summary(self.sums, self.coverage.placed(positions), self.accumulators)

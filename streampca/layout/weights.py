@@ -122,40 +122,50 @@ def spread(
     return values if values.dtype == np.float64 else values.astype(np.float64)
 
 
-def _by_label(given: Mapping, part: Part, space: Space) -> xr.DataArray:
-    """Weights for some features, by their labels. The others get 1."""
+def _by_label(
+    given: Mapping, part: Part, space: Space, option: str, default: float
+) -> xr.DataArray:
+    """Numbers for some features, by their labels. The others get the `default`."""
     labels = list(np.asarray(space.coords.get(part.feature_dims[0], [])))
     if unknown := [name for name in given if name not in labels]:
         raise OptionError(
-            f"weights: there is no feature {unknown[0]!r}. {suggest(unknown[0], labels)}"
+            f"{option}: there is no feature {unknown[0]!r}. {suggest(unknown[0], labels)}"
         )
-    return xr.DataArray([given.get(label, 1.0) for label in labels], dims=part.feature_dims[:1])
+    return xr.DataArray([given.get(label, default) for label in labels], dims=part.feature_dims[:1])
 
 
-def _part_weights(given: object, part: Part, dataset: xr.Dataset, space: Space) -> Array:
-    if isinstance(given, Mapping):
-        given = given.get(part.name, 1.0) if space.several else _by_label(given, part, space)
-    if isinstance(given, str) and given.lower() == "coslat":
-        given = _coslat(part, dataset, space)
-    elif isinstance(given, str):
-        given = coordinate(dataset, given, "weights")
-    sizes = dict(zip(part.feature_dims, part.shape, strict=True))
-    return np.asarray(spread(given, sizes, space.coords, "weights")).ravel()
+def per_feature(
+    given: object, dataset: xr.Dataset, space: Space, option: str, default: float
+) -> Array:
+    """(m,) from an array, a coordinate's name, or a mapping whose absent keys have `default`."""
+
+    def of_part(part: Part, given: object) -> Array:
+        if isinstance(given, Mapping) and space.several:
+            given = given.get(part.name, default)
+        elif isinstance(given, Mapping):
+            given = _by_label(given, part, space, option, default)
+        if isinstance(given, str) and given.lower() == "coslat" and option == "weights":
+            given = _coslat(part, dataset, space)
+        elif isinstance(given, str):
+            given = coordinate(dataset, given, option)
+        sizes = dict(zip(part.feature_dims, part.shape, strict=True))
+        return np.asarray(spread(given, sizes, space.coords, option)).ravel()
+
+    names = [part.name for part in space.parts]
+    if isinstance(given, Mapping) and space.several and (unknown := set(given) - set(names)):
+        raise OptionError(
+            f"{option}: there is no variable {min(unknown)!r}. {suggest(min(unknown), names)}"
+        )
+    if isinstance(given, list | np.ndarray) and np.shape(given) == (space.size,):
+        return np.asarray(spread(given, {"feature": space.size}, {}, option))
+    return np.concatenate([of_part(part, given) for part in space.parts])
 
 
 def feature_weights(given: object, dataset: xr.Dataset, space: Space) -> Array | None:
     """One per feature. NaN is allowed for those that turn out to be left out."""
     if given is None:
         return None
-    names = [part.name for part in space.parts]
-    if isinstance(given, Mapping) and space.several and (unknown := set(given) - set(names)):
-        raise OptionError(
-            f"weights: there is no variable {min(unknown)!r}. {suggest(min(unknown), names)}"
-        )
-    if isinstance(given, list | np.ndarray) and np.shape(given) == (space.size,):
-        weights = np.asarray(spread(given, {"feature": space.size}, {}, "weights"))
-    else:
-        weights = np.concatenate([_part_weights(given, x, dataset, space) for x in space.parts])
+    weights = per_feature(given, dataset, space, "weights", 1.0)
     if np.isinf(weights).any() or (weights < 0).any():
         raise OptionError("weights must be finite and not negative.")
     return weights

@@ -20,8 +20,10 @@ from streampca.kernels.block_summary import Recipe, summarise
 from streampca.kernels.buffers import Array, Columns, dense, order_of, pick, runs
 from streampca.kernels.summary import Summary, merge
 from streampca.kernels.sums import Sums
-from streampca.noise.levels import solve_from_moments
-from streampca.solvers.problem import Problem, Solution
+from streampca.noise.estimate import solve_from_moments
+from streampca.noise.setting import Setting
+from streampca.noise.whitened import Fitted
+from streampca.solvers.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -94,24 +96,24 @@ def merged(summaries: list[Summary], problem: Problem) -> Summary:
     return reduce(partial(merge, missing=problem.missing), summaries)
 
 
-def regressed(joint: Summary, m: int, problem: Problem) -> tuple[Solution, Array]:
+def regressed(joint: Summary, m: int, setting: Setting) -> tuple[Fitted, Array]:
     """The components of the first m features, and slopes (component, target) on their scores."""
-    found = solve_from_moments(joint.columns(np.arange(m)), problem)
-    basis, cross = found.basis, joint.sums.between(slice(m), slice(m, None))
+    found = solve_from_moments(joint.columns(np.arange(m)), setting)
+    basis, cross = found.solution.basis, joint.sums.between(slice(m), slice(m, None))
     with_scores = np.dot(basis.vectors * basis.factor, cross) / (joint.sums.total - 1)
     return found, with_scores * basis.whitening[:, None] ** 2  # Scores are uncorrelated.
 
 
-def _squared_errors(train: Summary, test: Sums, m: int, problem: Problem) -> Array:
+def _squared_errors(train: Summary, test: Sums, m: int, setting: Setting) -> Array:
     """The mean squared error on `test` for each number of components."""
-    found, slopes = regressed(train, m, problem)
+    found, slopes = regressed(train, m, setting)
     features, targets = slice(m), slice(m, None)
     (moved,) = test.means_over(train.sums)
     about_train_mean = test.scatter / test.total + np.outer(moved, moved)
 
     # |y − Σ bᵢsᵢ|² grows with each score sᵢ by its own square, twice its products with the earlier
     # ones, and minus twice its product with y.
-    directions = found.basis.vectors * found.basis.factor
+    directions = found.solution.basis.vectors * found.solution.basis.factor
     among_scores = np.dot(directions, np.dot(about_train_mean[features, features], directions.T))
     among_terms = among_scores * np.dot(slopes, slopes.T)
     with_targets = (slopes * np.dot(directions, about_train_mean[features, targets])).sum(axis=1)
@@ -121,16 +123,18 @@ def _squared_errors(train: Summary, test: Sums, m: int, problem: Problem) -> Arr
 
 
 def validation_errors(
-    folds: list[Summary], whole: Summary, m: int, k: int, problem: Problem
+    folds: list[Summary], whole: Summary, m: int, k: int, setting: Setting
 ) -> Array:
     """For 1 to at most k components: the root of the folds' mean squared errors, averaged."""
-    errors = []
+    errors, problem = [], setting.problem
     for number, test in enumerate(folds):
         has_all = (test.coverage.seen == whole.coverage.seen).all()
         if test.sums.total and (has_all or problem.missing == "drop_features"):
             train = merged(folds[:number] + folds[number + 1 :], problem)
             train = replace(train, coverage=replace(train.coverage, gappy=whole.coverage.gappy))
             count = max(min(k, train.coverage.counted - 1), 1)
-            errors.append(_squared_errors(train, test.sums, m, replace(problem, count=count)))
+            errors.append(
+                _squared_errors(train, test.sums, m, setting.asking(replace(problem, count=count)))
+            )
     shared = min(map(len, errors))
     return np.sqrt(np.mean([each[:shared] for each in errors], axis=0))

@@ -1,4 +1,4 @@
-"""The calls `fit`, `plan`, `moments` and `denoise`. They check their options, and `solve` fits."""
+"""The calls `fit`, `plan`, `moments`, `denoise` and `fill`. They check options; `solve` fits."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from streampca.models.plan import Plan
 from streampca.models.small_arrays import solve_small
 from streampca.models.solve import fit_matrix, fit_moments, model_of, moments_of, plan_fit
 from streampca.models.training import training_matrix
-from streampca.options import Count, DenoiseOptions, FitOptions, for_denoising, parse
+from streampca.options import Count, DenoiseOptions, FitOptions, for_denoising, for_filling, parse
 from streampca.signatures import FitKeywords, MomentsKeywords, Names, spelled_out
 
 
@@ -23,7 +23,7 @@ def fit_data(data: DataLike, options: FitOptions) -> tuple[Model, Summary]:
     """The model, and what its pass gathered."""
     if small := solve_small(data, options):
         found, space = small
-        return model_of(found, space, None, options, ()), found.summary
+        return model_of(found, space, None, options, ()), found.solution.summary
     return fit_matrix(training_matrix(scenes_of(data, options), options), options)
 
 
@@ -55,6 +55,9 @@ def fit(
         coordinate's name; or "coslat".
     sample_weights : array or str, optional
         How often each sample counts, shaped (samples…), or a coordinate's name.
+    noise : float, array, mapping, "poisson" or Moments, optional
+        The noise, where it is known: a standard deviation; one for each feature; that of counts; or
+        the `moments` of a dark scan. All but the first set `scale` to "noise".
     missing : "raise", "drop_samples", "drop_features" or "fill"
         For scattered gaps. Samples and features without any value are always left out.
     solver : "auto", "covariance", "gram" or "krylov"
@@ -87,7 +90,9 @@ def plan(data: DataLike, n_components: Count = None, **options: Unpack[FitKeywor
     ----------
     data, n_components
         As for `fit`.
-    sample_dims, feature_dims, center, scale, weights, sample_weights, missing, solver, memory
+    sample_dims, feature_dims, center, scale, weights, sample_weights, noise, missing, solver
+        As for `fit`.
+    memory
         As for `fit`.
 
     Returns
@@ -157,7 +162,7 @@ def denoise(
         Sample dimensions along which the scores are filtered too, such as ``("y", "x")``.
     scale : None, "std" or "noise"
         Left out, it is "noise" if `n_components` is "auto".
-    sample_dims, feature_dims, center, weights, sample_weights, missing, solver, memory
+    sample_dims, feature_dims, center, weights, sample_weights, noise, missing, solver, memory
         As for `fit`.
 
     Returns
@@ -180,3 +185,40 @@ def denoise(
     given = wrap(data)
     model, _ = fit_data(given, checked)
     return model.denoise(given, smooth)
+
+
+@spelled_out(FitKeywords, FitOptions)
+def fill(data: DataLike, n_components: Count = "auto", **options: Unpack[FitKeywords]) -> Result:
+    """Estimate the gaps in data, and leave its observed values as they are.
+
+    This is ``fit(data, "auto", missing="fill").fill(data)``. The fit runs now. Samples and
+    features without any value stay NaN.
+
+    Parameters
+    ----------
+    data : array, frame, xarray object or path
+    n_components : "auto", int or float
+        "auto" hides some observed values, and takes the count that estimates them best.
+    sample_dims, feature_dims, center, scale, weights, sample_weights, noise, solver, memory
+        As for `fit`.
+    missing : str
+        How the fit treats the gaps. By default it fills them.
+
+    Returns
+    -------
+    data
+        Shaped and labelled as it came. Computed for data in memory; otherwise lazy, in one more
+        pass, or two for wide data that is read in panels.
+
+    Examples
+    --------
+    >>> import numpy as np, streampca as spca
+    >>> table = np.outer(np.arange(20.0), [1, 2, 3, 4])
+    >>> table[10, 2] = np.nan
+    >>> spca.fill(table)[10].round(2)
+    array([10., 20., 30., 40.])
+    """
+    checked = parse(FitOptions, for_filling({"n_components": n_components, **options}))
+    given = wrap(data)
+    model, _ = fit_data(given, checked)
+    return model.fill(given)

@@ -83,13 +83,6 @@ class Moments:
             labels = dict.fromkeys(dims, self.space.coords[dim].values)
         return xr.DataArray(values, labels, dims, "covariance")
 
-    def _in_order_of(self, space: Space) -> Summary:
-        example = self.space.label(np.zeros(self.space.size))
-        if isinstance(example, xr.DataArray):
-            example = example.to_dataset(name=UNNAMED)
-        _, order = align(example, space, self.space.several, plain=False)
-        return self.summary if order is None else self.summary.columns(np.argsort(order))
-
     def __add__(self, other: Moments | int) -> Moments:
         if isinstance(other, int) and other == 0:  # Where `sum` starts.
             return self
@@ -100,7 +93,7 @@ class Moments:
             raise DataError(
                 "Moments merge only if they were made with the same `center` and `missing`."
             )
-        ours, theirs, grouping = self.summary, other._in_order_of(self.space), None
+        ours, theirs, grouping = self.summary, summary_in_order(other, self.space), None
         if self.grouping and other.grouping:
             labels = np.union1d(self.grouping.labels, other.grouping.labels)
             grouping = replace(self.grouping, labels=labels)
@@ -148,6 +141,15 @@ class Moments:
 
     def __repr__(self) -> str:
         return f"Moments of {self.space.size:,} features, from {self.count:,.10g} samples"
+
+
+def summary_in_order(moments: Moments, space: Space) -> Summary:
+    """With the features as `space` has them, matched by label."""
+    example = moments.space.label(np.zeros(moments.space.size))
+    if isinstance(example, xr.DataArray):
+        example = example.to_dataset(name=UNNAMED)
+    _, order = align(example, space, moments.space.several, plain=False)
+    return moments.summary if order is None else moments.summary.columns(np.argsort(order))
 
 
 def _regrouped(summary: Summary, own: Grouping, wider: Grouping) -> Summary:

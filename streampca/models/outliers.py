@@ -12,7 +12,7 @@ import xarray as xr
 
 from streampca.engine import projection as projected
 from streampca.engine.projection import DROPPED, T2, Q
-from streampca.kernels import limits
+from streampca.kernels.limits import control_limits
 from streampca.layout.data import Data, Result
 from streampca.models.projector import Projector
 
@@ -32,13 +32,15 @@ class Spread:
 
 
 def outliers(projector: Projector, spread: Spread, data: Data, confidence: float) -> Result:
-    basis, n = projector.basis, spread.n_samples
-    t2_limit = limits.t2_limit(int(np.count_nonzero(basis.whitening)), n, confidence)
-    rank = int(min(n - 1, basis.present.sum()))
-    q_limit = limits.q_limit(
-        basis.variance, spread.total_variance, spread.rest_squares, rank, confidence
+    basis = projector.basis
+    t2_limit, q_limit = control_limits(
+        basis.variance[basis.whitening > 0],
+        spread.total_variance,
+        spread.rest_squares,
+        int(np.count_nonzero(basis.factor)),
+        spread.n_samples - len(basis.shift),
+        confidence,
     )
-
     labelled, projection = projector.applied_to(data.with_lengths(), spread.dtype)
     distances = projected.distances(labelled.tiles, projection)
     t2, q, dropped = distances[..., T2], distances[..., Q], distances[..., DROPPED]

@@ -18,6 +18,7 @@ from streampca.io.location import PathLike
 from streampca.io.marks import Json
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array
+from streampca.kernels.scores import roughness
 from streampca.kernels.spectrum import count_for_share, sum_of_squares
 from streampca.layout.data import Labelled, Result
 from streampca.layout.groups import Grouping
@@ -25,9 +26,10 @@ from streampca.layout.space import Space
 from streampca.models.augmentation import augment
 from streampca.models.inverse import inverse_transform
 from streampca.models.outliers import Spread, contributions, outliers
-from streampca.models.projector import Projector, component_numbers, denoise, transform
+from streampca.models.projector import Projector, component_numbers, denoise, fill, transform
 from streampca.models.small_arrays import small_scores
 from streampca.models.store import Saved
+from streampca.noise.model import NoiseModel, as_stored, from_stored
 from streampca.options import (
     AugmentOptions,
     CompressOptions,
@@ -61,6 +63,8 @@ class Model:
         How many were left out for their gaps. Those without any value do not count.
     total_variance : float
         Of all features, after scaling and weighting.
+    noise_model : NoiseModel or None
+        The kinds of noise that were found, under `scale="noise"`, `noise` or "auto".
 
     Examples
     --------
@@ -89,11 +93,22 @@ class Model:
     inputs: tuple[str, ...] = ()
     """The files of the fit, which saving must not replace."""
     memory: int | None = None
+    noise_model: NoiseModel | None = None
+    limits: Array | None = None
+    """(2, m) the range that `fill` keeps to, if the fit had gaps."""
 
     @cached_property
     def projector(self) -> Projector:
         """The part of the model that is applied to data."""
-        return Projector(self.basis, self.space, self.grouping, self.missing, self.memory)
+        dof = self.n_samples - len(self.basis.shift)
+        rough = roughness(self.basis, self.total_variance, self.rest_squares, dof)
+        return Projector(
+            replace(self.basis, roughness=rough),
+            self.space,
+            self.grouping,
+            self.missing,
+            self.memory,
+        )
 
     @property
     def _spread(self) -> Spread:
@@ -199,7 +214,11 @@ class Model:
             directions = max(int(self.basis.present.sum()) - count, 1)
             level += float((cut - level).sum()) / directions
         basis = replace(self.basis.truncate(count), level=level)
-        return replace(self, basis=basis, rest_squares=self.rest_squares + sum_of_squares(cut))
+        noise = (
+            self.noise_model.truncated(count) if self.noise_model and len(cut) else self.noise_model
+        )
+        rest_squares = self.rest_squares + sum_of_squares(cut)
+        return replace(self, basis=basis, rest_squares=rest_squares, noise_model=noise)
 
     @overload
     def transform(self, data: SameKind, whiten: bool = False) -> SameKind: ...
@@ -266,7 +285,9 @@ class Model:
     def denoise(self, data: DataLike, smooth: Names = None) -> Result:
         """Project data onto the components and back.
 
-        A model with `n_components="auto"` also shrinks each component by what noise added to it.
+        A model with `n_components="auto"` also shrinks each component by what noise added to it,
+        and leaves as it is what it cannot tell from noise. Any spikes and stripes that
+        `noise_model` lists are removed first.
 
         Parameters
         ----------
@@ -280,7 +301,7 @@ class Model:
         -------
         data
             Shaped and labelled as it came. Computed for data in memory; otherwise lazy, in one
-            pass.
+            pass, or two under stripes.
 
         Examples
         --------
@@ -290,7 +311,35 @@ class Model:
         array([[8., 6.]])
         """
         checked = parse(DenoiseOptions, {"smooth": smooth})
-        return denoise(self.projector, wrap(data), checked.smooth)
+        return denoise(self.projector, self.noise_model, wrap(data), checked.smooth)
+
+    @overload
+    def fill(self, data: SameKind) -> SameKind: ...
+    @overload
+    def fill(self, data: DataLike) -> Result: ...
+    def fill(self, data: DataLike) -> Result:
+        """Estimate the gaps in data, and leave its observed values as they are.
+
+        A sample without any value stays NaN, and so does a feature that the fit left out.
+
+        Parameters
+        ----------
+        data : array, frame, xarray object or path
+            Any number of samples, with the model's features.
+
+        Returns
+        -------
+        data
+            Shaped and labelled as it came. As lazy as `outliers`, and in as many passes.
+
+        Examples
+        --------
+        >>> import numpy as np, streampca as spca
+        >>> model = spca.fit([[8, 6], [-8, -6], [4, 3], [-4, -3]], 1)
+        >>> model.fill([[2.0, np.nan]]).round(6)
+        array([[2. , 1.5]])
+        """
+        return fill(self.projector, self.limits, wrap(data))
 
     def outliers(self, data: DataLike, confidence: float = 0.99) -> Result:
         """Measure how unusual each sample is, within the components and outside them.
@@ -442,6 +491,7 @@ class Model:
         for count, what in (self.dropped_samples, "samples"), (self.dropped_features, "features"):
             if count:
                 lines.append(f"left out for their gaps: {count:,} {what}")
+        lines += [repr(self.noise_model)] if self.noise_model else []
         return "\n".join([*lines, "component     variance    share  cumulative", *rows])
 
 
@@ -459,7 +509,13 @@ def saved_model(model: Model) -> Saved:
     arrays["std"] = model.deviation
     if model.noise_deviation is not None:
         arrays["noise"] = model.noise_deviation
-    figures = {name: getattr(model, name) for name in _FIGURES} | {"level": basis.level}
+    if model.limits is not None:
+        arrays["limits"] = model.limits
+    figures = {name: getattr(model, name) for name in _FIGURES}
+    figures |= {"level": basis.level, "caution": basis.caution}
+    if model.noise_model:
+        figures["noise_model"], noise_arrays = as_stored(model.noise_model)
+        arrays |= noise_arrays
     return Saved("model", arrays, figures, model.space, model.grouping, model.made)
 
 
@@ -467,12 +523,16 @@ def model_from_saved(saved: Saved) -> Model:
     arrays, figures = saved.arrays, dict(saved.figures)
     if "squares" in figures:  # Format 1 counted the kept eigenvalues in.
         figures["rest_squares"] = figures["squares"] - sum_of_squares(arrays["explained_variance"])
+    same_names: dict = {name: arrays[name] for name in _BASIS_ARRAYS}
     basis = Basis(
         vectors=arrays["components"],
         variance=arrays["explained_variance"],
         level=figures["level"],
-        **{name: arrays[name] for name in _BASIS_ARRAYS},
+        caution=figures.get("caution", Basis.caution),
+        **same_names,
     )
-    rest = {name: figures[name] for name in _FIGURES}
+    rest: dict = {name: figures[name] for name in _FIGURES} | {"limits": arrays.get("limits")}
+    if "noise_model" in figures:
+        rest["noise_model"] = from_stored(figures["noise_model"], arrays, basis)
     deviation, noise = arrays["std"], arrays.get("noise")
     return Model(basis, saved.space, deviation, noise, saved.grouping, **rest, made=saved.made)

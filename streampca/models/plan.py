@@ -12,9 +12,9 @@ from streampca.engine.passes import Pass, count_reads, listed, peak_memory
 from streampca.engine.progress import spelled
 from streampca.engine.tiling import Geometry
 from streampca.errors import BudgetError, DataError
+from streampca.kernels.pilot import pilot_bytes
 from streampca.kernels.spectrum import check_count
-from streampca.noise import gaps
-from streampca.noise.levels import noise_passes
+from streampca.noise import estimate, gaps
 from streampca.options import SolverName
 from streampca.solvers.interface import Route
 from streampca.solvers.planner import choose_route
@@ -109,18 +109,26 @@ def plan_for(
     geometry: Geometry, problem: Problem, choice: SolverName, budget: Budget, counted: bool = True
 ) -> Plan:
     """From sizes alone. Samples that are not `counted` can only be summed into a covariance."""
-    filling = problem.missing == "fill"
-    repair_bytes = gaps.REPAIR_BYTES if filling else 0
-    route = choose_route(
-        geometry, problem, choice if counted else "covariance", budget, repair_bytes
-    )
-    steps, moments = route.passes, None
+    repair_bytes = gaps.REPAIR_BYTES if problem.missing == "fill" else 0
+    studied = problem.scale == "noise" and estimate.is_studied(geometry, problem)
+    held_bytes = pilot_bytes(geometry.n, geometry.m) if studied else 0
+    if problem.missing == "fill":
+        held_bytes += min(gaps.PILOT_BYTES, 48 * geometry.n * geometry.m)
+
+    def route_by(choice: SolverName) -> Route:
+        return choose_route(geometry, problem, choice, budget, repair_bytes, held_bytes)
+
+    route = route_by(choice if counted else "covariance")
+    steps, moments, notes = route.passes, None, []
     if problem.scale == "noise" and not route.solver.gathers_moments:
         with suppress(BudgetError):
-            moments = choose_route(geometry, problem, "covariance", budget, repair_bytes)
-        steps = (*noise_passes(geometry, route, moments), *steps)
-    n_samples = geometry.n if counted else -1
-    return Plan(n_samples, geometry.m, route, steps, moments, gaps.NOTE if filling else "")
+            moments = route_by("covariance")
+        steps = (*estimate.noise_passes(geometry, problem, route, moments), *steps)
+    if studied and (moments or route.solver.gathers_moments):
+        notes.append(estimate.NOTE)
+    if problem.missing == "fill":
+        notes.append(gaps.NOTE)
+    return Plan(geometry.n if counted else -1, geometry.m, route, steps, moments, "; ".join(notes))
 
 
 def plan_of(matrix: Matrix, problem: Problem, choice: SolverName) -> Plan:

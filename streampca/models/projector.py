@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from streampca.engine.maps import Mapped
-from streampca.engine.projection import Projection, restored, scores_of
+from streampca.engine.progress import log
+from streampca.engine.projection import Projection, filled, scores_of
 from streampca.errors import OptionError
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, result_dtype
@@ -18,7 +17,9 @@ from streampca.layout.data import Data, Result
 from streampca.layout.groups import Grouping
 from streampca.layout.labelled import LabelledMatrix
 from streampca.layout.space import Space, named_dims
-from streampca.noise.score_maps import smoothed
+from streampca.noise.cleaning import Cleaner
+from streampca.noise.denoising import denoised
+from streampca.noise.model import NoiseModel
 from streampca.options import Missing, Name
 
 
@@ -61,32 +62,46 @@ def transform(projector: Projector, data: Data, factors: Array | None) -> Result
     return result
 
 
-def _smoothed_scores(
-    labelled: LabelledMatrix, projection: Projection, smooth: tuple[Name, ...]
-) -> Mapped:
-    dims, basis, tiles = labelled.space.sample_dims, projection.basis, labelled.tiles
+def _axes_to_smooth(labelled: LabelledMatrix, smooth: tuple[Name, ...]) -> tuple[int, ...]:
+    dims = labelled.space.sample_dims
     chosen = named_dims(smooth, labelled.space.parts[0].dims, "smooth", labelled.dataset.coords)
     if not set(chosen) <= set(dims) or len(chosen) > 3:
         raise OptionError(
             f"smooth takes up to three of the sample dimensions {dims}, not {chosen}."
         )
-    axes = tuple(sorted(dims.index(dim) for dim in chosen))
-    deviation = float(np.sqrt(max(basis.level, 1e-12 * basis.variance[0])))
-    return tiles.in_kind(smoothed(da.asarray(scores_of(tiles, projection)), axes, deviation))
+    return tuple(sorted(dims.index(dim) for dim in chosen))
 
 
-def denoise(projector: Projector, data: Data, smooth: tuple[Name, ...] | None) -> Result:
-    basis = projector.basis
-    if not len(basis.variance):
-        raise OptionError(
-            "No component stands above the noise, so denoising would leave only the mean. "
-            "Give n_components as a number to keep some all the same."
+def _say_what_stays(noise: NoiseModel, space: Space) -> None:
+    if count := int(noise.unchanged.sum()):
+        log.warning(
+            "Noise cannot be told from signal in %s of %s features (first: %s), so their values "
+            "are unchanged. Give `noise=` if you know it, or `n_components` to project anyway.",
+            *(f"{count:,}", f"{space.size:,}", space.name(int(noise.unchanged.argmax()))),
         )
-    labelled, projection = projector.applied_to(data.with_lengths() if smooth else data)
-    tiles, gains = labelled.tiles, basis.gains
-    if smooth:
-        tiles = tiles.adding(scores=_smoothed_scores(labelled, projection, smooth))
-        # The filter has done the part of the shrinking that is due to noise in the scores.
-        signal_share = 1 - basis.level / np.maximum(basis.variance, 1e-300)
-        gains = np.minimum(gains / np.maximum(signal_share, 1e-3), 1)
-    return labelled.per_value(restored(tiles, projection, None if (gains == 1).all() else gains))
+
+
+def denoise(
+    projector: Projector, noise: NoiseModel | None, data: Data, smooth: tuple[Name, ...] | None
+) -> Result:
+    if noise is None:  # A plain projection; but on no components, it would leave only the mean.
+        noise = NoiseModel.blank(projector.space.size)
+        if not len(projector.basis.variance):
+            noise = replace(noise, unchanged=projector.basis.present)
+    _say_what_stays(noise, projector.space)
+    basis = (noise.directions or projector.basis).with_a_component()
+    data = data.with_lengths() if smooth else data
+    labelled, projection = replace(projector, basis=basis).applied_to(data)
+    noise = noise if labelled.order is None else noise.columns(labelled.order)
+    noise = noise.for_dims(tuple(map(str, labelled.space.sample_dims)))
+    axes = _axes_to_smooth(labelled, smooth) if smooth else ()
+    return labelled.per_value(denoised(labelled.tiles, Cleaner(projection, noise), axes))
+
+
+def fill(projector: Projector, limits: Array | None, data: Data) -> Result:
+    labelled, projection = replace(projector, basis=projector.basis.with_a_component()).applied_to(
+        data
+    )
+    if limits is not None and labelled.order is not None:
+        limits = limits[:, labelled.order]
+    return labelled.per_value(filled(labelled.tiles, projection, limits))

@@ -23,6 +23,7 @@ from streampca.layout.labelled import LabelledMatrix
 from streampca.layout.space import coordinate
 from streampca.layout.weights import per_sample
 from streampca.models.cross_validation import joint_summaries, merged, regressed, validation_errors
+from streampca.models.known_noise import setting_of
 from streampca.models.pca import Model
 from streampca.models.solve import model_of, plan_fit
 from streampca.models.training import input_paths, problem_of, reading, training_matrix
@@ -168,15 +169,16 @@ def regress_matrix(
     training: LabelledMatrix, options: FitOptions, y: object, folds: int
 ) -> Regression:
     step, problem = regression_pass(training, options, folds), problem_of(training, options)
+    setting = setting_of(problem, options, training.dataset, training.space)
     targets, labels = _targets_of(y, training)
     training, m = training.adding(targets=targets), training.space.size
     with reading(training):
         parts = joint_summaries(training.matrix, step, problem, folds)
         whole = merged(parts, problem)
-        found, slopes = regressed(whole, m, problem)
+        found, slopes = regressed(whole, m, setting)
     if not len(slopes):
         raise OptionError("No component stands above the noise. Give n_components as a number.")
-    rmse = validation_errors(parts, whole, m, len(slopes), problem)
+    rmse = validation_errors(parts, whole, m, len(slopes), setting)
     return Regression(
         xr.DataArray(rmse, {"component": np.arange(1, len(rmse) + 1)}, ["component"], "cv_rmse"),
         int(rmse.argmin()) + 1,
@@ -208,7 +210,7 @@ def regress(
         Folds are contiguous runs of samples. The components are fitted anew in each.
     n_components : int, float, "auto" or None
         The most that are tried.
-    sample_dims, feature_dims, scale, weights, sample_weights, memory
+    sample_dims, feature_dims, scale, weights, sample_weights, noise, memory
         As for `fit`.
     center, missing, solver
         As for `fit`, but without groups, "fill" and the wide solvers.

@@ -18,9 +18,10 @@ from streampca.layout.data import UNNAMED, plain_dims
 from streampca.layout.space import Part, Space
 from streampca.models.projector import Projector
 from streampca.models.training import problem_from, resolution
-from streampca.noise.levels import solve_from_moments
+from streampca.noise.estimate import solve_from_moments
+from streampca.noise.setting import Setting
+from streampca.noise.whitened import Fitted
 from streampca.options import FitOptions
-from streampca.solvers.problem import Solution
 
 MOST_VALUES = 2**21
 
@@ -29,14 +30,15 @@ def _is_small(data: object) -> TypeGuard[Array]:
     return type(data) is np.ndarray and 0 < data.size <= MOST_VALUES and data.dtype.kind in "iuf"
 
 
-def solve_small(data: object, options: FitOptions) -> tuple[Solution, Space] | None:
+def solve_small(data: object, options: FitOptions) -> tuple[Fitted, Space] | None:
     """For a tall matrix, under options that need no labels."""
     if not _is_small(data) or data.ndim != 2 or len(data) <= data.shape[1]:
         return None
     dims_given = options.sample_dims is not None or options.feature_dims is not None
     weighted = options.weights is not None or options.sample_weights is not None
     planned = options.solver != "auto" or options.memory is not None
-    if dims_given or weighted or planned or options.center is not True:
+    noisy = options.scale == "noise" or options.noise is not None
+    if dims_given or weighted or planned or noisy or options.center is not True:
         return None
     problem = replace(problem_from(options, resolution(data.dtype)), missing="raise")
     try:
@@ -45,7 +47,7 @@ def solve_small(data: object, options: FitOptions) -> tuple[Solution, Space] | N
         return None
     dims = plain_dims(2)
     space = Space((Part(UNNAMED, dims, dims[1:], data.shape[1:], {}),), dims[:1])
-    return solve_from_moments(summary, problem), space
+    return solve_from_moments(summary, Setting(problem)), space
 
 
 def small_scores(projector: Projector, data: object, factors: Array | None) -> Array | None:

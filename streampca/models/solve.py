@@ -17,12 +17,15 @@ from streampca.engine.summaries import SummaryFold, summary_of
 from streampca.errors import OptionError
 from streampca.io.publish.output import record, settings_of
 from streampca.kernels.bad_values import BadValue
+from streampca.kernels.basis import Basis
+from streampca.kernels.buffers import Array
 from streampca.kernels.summary import Summary
 from streampca.layout.groups import Grouping
 from streampca.layout.labelled import LabelledMatrix
 from streampca.layout.places import Places
 from streampca.layout.space import Space
 from streampca.layout.weights import feature_weights
+from streampca.models.known_noise import setting_of
 from streampca.models.moments import Moments
 from streampca.models.pca import Model
 from streampca.models.plan import Plan, plan_of, refuse_by_shape
@@ -33,34 +36,36 @@ from streampca.models.training import (
     reading,
     refuse_mixed_units,
 )
+from streampca.noise.estimate import solve_from_moments, solve_unwhitened, solve_whitened
 from streampca.noise.gaps import solve_filled
-from streampca.noise.levels import solve_from_moments, solve_whitened
+from streampca.noise.setting import Setting
+from streampca.noise.whitened import Fitted
 from streampca.options import FitOptions
 from streampca.solvers.planner import allows_moments
-from streampca.solvers.problem import Problem, Solution
 
 
-def plan_fit(training: LabelledMatrix, options: FitOptions) -> tuple[Problem, Plan]:
+def plan_fit(training: LabelledMatrix, options: FitOptions) -> tuple[Setting, Plan]:
     """The problem and its plan, after refusing what the shape and the labels already rule out."""
     problem = problem_of(training, options)
     refuse_mixed_units(training.space, options)
     refuse_by_shape(training.matrix, problem)
-    return problem, plan_of(training.matrix, problem, options.solver)
+    setting = setting_of(problem, options, training.dataset, training.space)
+    return setting, plan_of(training.matrix, problem, options.solver)
 
 
-def solve(matrix: Matrix, plan: Plan, problem: Problem, journal: Journal | None) -> Solution:
+def solve(matrix: Matrix, plan: Plan, setting: Setting, journal: Journal | None) -> Fitted:
     """Run the plan. Gaps are filled around the estimate of noise, and that around the solver."""
     route, numbers = plan.route, count()
 
-    def once(matrix: Matrix, problem: Problem) -> Solution:
+    def once(matrix: Matrix, setting: Setting) -> Fitted:
         checkpoint = Checkpoint(journal, f"moments-{next(numbers)}") if journal else None
-        if problem.scale == "noise":
-            return solve_whitened(matrix, route, plan.moments_route, problem, checkpoint)
-        return route.solver.solve(matrix, route, problem, checkpoint)
+        if setting.problem.scale == "noise":
+            return solve_whitened(matrix, route, plan.moments_route, setting, checkpoint)
+        return solve_unwhitened(lambda x: route.solver.solve(matrix, route, x, checkpoint), setting)
 
-    if problem.missing == "fill":
-        return solve_filled(once, matrix, route, problem)
-    return once(matrix, problem)
+    if setting.problem.missing == "fill":
+        return solve_filled(once, matrix, route, setting)
+    return once(matrix, setting)
 
 
 def fit_matrix(
@@ -70,11 +75,12 @@ def fit_matrix(
     extremes: bool = False,
 ) -> tuple[Model, Summary]:
     """The model, and what its pass gathered: with `extremes`, each feature's range too."""
-    problem, plan = plan_fit(training, options)
+    setting, plan = plan_fit(training, options)
+    setting = setting.asking(replace(setting.problem, extremes=extremes))
     with reading(training):
-        found = solve(training.matrix, plan, replace(problem, extremes=extremes), journal)
+        found = solve(training.matrix, plan, setting, journal)
     model = model_of(found, training.space, training.grouping, options, input_paths(training))
-    return model, found.summary
+    return model, found.solution.summary
 
 
 def fit_moments(given: Moments, options: FitOptions) -> Model:
@@ -90,30 +96,37 @@ def fit_moments(given: Moments, options: FitOptions) -> Model:
     refuse_mixed_units(given.space, options)
     if "missing" not in options.model_fields_set:
         options = options.model_copy(update={"missing": given.missing})
-    weights = feature_weights(options.weights, xr.Dataset(coords=given.space.coords), given.space)
+    labels = xr.Dataset(coords=given.space.coords)
+    weights = feature_weights(options.weights, labels, given.space)
     problem = problem_from(options, given.resolution, weights, len(given.summary.sums.count))
     try:
-        found = solve_from_moments(given.summary, problem)
+        found = solve_from_moments(given.summary, setting_of(problem, options, labels, given.space))
     except BadValue as bad:
         raise Places(given.space)(bad) from None
     return model_of(found, given.space, given.grouping, options, given.inputs)
 
 
+def _in_groups(basis: Basis, kept: Array) -> Basis:
+    return replace(basis, shift=basis.shift[kept], offset=basis.offset[kept])
+
+
 def model_of(
-    found: Solution,
+    fitted: Fitted,
     space: Space,
     grouping: Grouping | None,
     options: FitOptions,
     inputs: Sequence[str],
 ) -> Model:
-    basis, noise = found.basis, found.noise
-    sums, coverage = found.summary.sums, found.summary.coverage
-    if noise is None and options.n_components == "auto":
-        noise = np.sqrt(basis.level) * basis.unit
-        if len(basis.variance) > max(0.8 * found.wanted.rank, 10):
-            log.warning('Nearly every component counts as signal. Try scale="noise".')
+    found = fitted.solution
+    basis, sums, coverage = found.basis, found.summary.sums, found.summary.coverage
+    unscaled = options.n_components == "auto" and options.scale != "noise" and options.noise is None
+    if unscaled and len(basis.variance) > max(0.8 * found.wanted.rank, 10):
+        log.warning('Nearly every component counts as signal. Try scale="noise".')
+    noise = fitted.noise
+    if noise and noise.directions:
+        noise = replace(noise, directions=_in_groups(noise.directions, sums.count > 0))
     if grouping and not (kept := sums.count > 0).all():
-        basis = replace(basis, shift=basis.shift[kept], offset=basis.offset[kept])
+        basis = _in_groups(basis, kept)
         grouping = replace(grouping, labels=grouping.labels[kept])
     dropped_features = int(coverage.gappy.sum())
     if dropped := coverage.dropped or dropped_features:
@@ -123,7 +136,7 @@ def model_of(
         basis,
         space,
         np.sqrt(found.summary.variance),
-        noise,
+        fitted.deviation,
         grouping,
         n_samples=int(sums.total) if sums.total.is_integer() else sums.total,
         total_variance=found.spectrum.trace,
@@ -135,6 +148,8 @@ def model_of(
         made=record(inputs, settings_of(options)),
         inputs=tuple(inputs),
         memory=options.memory,
+        noise_model=noise,
+        limits=fitted.limits,
     )
 
 

@@ -25,7 +25,14 @@ _DIMS = {
     "components": ("component", "feature"),
     "explained_variance": ("component",),
     "gains": ("component",),
+    "denoising_shift": ("group", "feature"),
+    "denoising_offset": ("group", "feature"),
+    "analysis": ("direction", "feature"),
+    "synthesis": ("direction", "feature"),
+    "denoising_variance": ("direction",),
+    "denoising_gains": ("direction",),
     "scatter": ("feature", "feature_2"),
+    "limits": ("end", "feature"),
     "ends": ("end", "feature"),
 }
 """Of the stored arrays. Any other has one value for each feature."""

@@ -1,54 +1,72 @@
-"""`missing="fill"`: fill the gaps from the model and fit the model to the filled data, in turns."""
+"""`missing="fill"`: learn the gaps from a pilot, and fit the data with its gaps filled."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import partial, reduce
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from streampca.engine.folds import run_fold
 from streampca.engine.maps import Tiles
 from streampca.engine.matrix import Matrix, Tile
+from streampca.engine.panels import panel_tiling, stacked
 from streampca.engine.passes import Pass
-from streampca.engine.progress import log
 from streampca.engine.projection import Projection, scores_of
 from streampca.engine.tiling import Home
-from streampca.kernels.accumulators import Extremes
-from streampca.kernels.bad_values import BadValue, refuse_infinity
+from streampca.kernels.bad_values import BadValue
 from streampca.kernels.basis import FLOAT64, Basis
-from streampca.kernels.buffers import Array, Columns, dense
-from streampca.kernels.scores import trust
+from streampca.kernels.buffers import Array, Columns, dense, runs
+from streampca.kernels.factors import Factors
+from streampca.noise import hiding
+from streampca.noise.observed import Observed, observe
+from streampca.noise.setting import Setting
+from streampca.noise.whitened import Fitted
 from streampca.solvers.interface import Route
-from streampca.solvers.problem import Problem, Solution
 
-MOST_FILLS = 50
 REPAIR_BYTES = 20
 """For each value of a block whose gaps are filled: its estimate, the result, and the masks."""
-NOTE = f"with gaps to fill, 5 to {MOST_FILLS} times as many"
+PILOT_BYTES = 200 * 10**6
+"""The most that the pilot and its factor model take."""
+_LINES_PER_FACTOR, _MOST_REFITS = 40, 8
+"""A pilot with fewer samples or features is too small to trust, so the fit fills the gaps anew."""
+NOTE = "two or three more if there are gaps, or many more if the data is also large both ways"
 """What plans say of the passes."""
 
 
 def solve_filled(
-    solve: Callable[[Matrix, Problem], Solution], matrix: Matrix, route: Route, problem: Problem
-) -> Solution:
+    solve: Callable[[Matrix, Setting], Fitted], matrix: Matrix, route: Route, setting: Setting
+) -> Fitted:
     """`solve` fits a matrix that has no gaps."""
-    problem = replace(problem, missing="raise")
+    problem = replace(setting.problem, missing="raise")
     try:
-        return solve(matrix, problem)
+        return solve(matrix, setting.asking(problem))
     except BadValue as bad:
         if bad.kind != "gap":
             raise
-    basis, limits = _observed_means(matrix, route.passes[-1], problem.groups)
-    problem = replace(problem, extremes=False)  # Estimates are no part of the data's range.
-    for _ in range(MOST_FILLS):
-        found = solve(_filled(matrix, route, basis, limits), problem)
-        before, basis = basis.variance, found.basis
-        if _has_settled(before, basis.variance):
-            return found
-    log.warning("The estimates of the gaps still changed after %d rounds.", MOST_FILLS)
-    return found
+    wide = matrix.has_lengths and matrix.geometry.m > matrix.geometry.n
+    seen = observe(matrix, route.passes[-1], problem, wide)
+    count = problem.count if isinstance(problem.count, int) else None
+    choice = hiding.choose(seen.pilot, count, wide)
+    # Estimates are no part of the data's range.
+    setting = setting.asking(replace(problem, extremes=False, most=choice.count))
+    if wide:
+        fitted = solve(_filled_by_features(matrix, seen, choice.factors), setting)
+    else:
+        fitted = solve(
+            _filled(matrix, route, _over_features(choice.factors, seen.basis), seen.limits), setting
+        )
+
+    lines = seen.pilot.shape[wide]
+    for _ in range(
+        _MOST_REFITS if seen.share < 1 and lines < _LINES_PER_FACTOR * choice.count else 0
+    ):
+        before = fitted.solution.basis.truncate(hiding.MOST_FACTORS)
+        fitted = solve(_filled(matrix, route, before, seen.limits), setting)
+        if _has_settled(before.variance, fitted.solution.basis.variance[: hiding.MOST_FACTORS]):
+            break
+    return _as_observed(fitted, seen, choice.caution)
 
 
 def _has_settled(before: Array, after: Array) -> bool:
@@ -56,84 +74,87 @@ def _has_settled(before: Array, after: Array) -> bool:
     return len(before) == len(after) and bool((np.abs(after - before) <= slack).all())
 
 
-@dataclass(frozen=True)
-class _Observed:
-    """Of the values that exist."""
-
-    weight: Array
-    """(g, m)"""
-    total: Array
-    """(g, m) their weighted sum."""
-    ends: Extremes
-
-    @classmethod
-    def of(cls, groups: int, tile: Tile) -> _Observed:
-        values = dense(tile.values)
-        with tile.located():
-            refuse_infinity(values)
-        labels = np.zeros(len(values), int) if tile.groups is None else tile.groups
-        weights = 1.0 if tile.weights is None else tile.weights
-        members = (labels == np.arange(groups)[:, None]) * weights
-        return cls(
-            members @ ~np.isnan(values), members @ np.nan_to_num(values), Extremes.of(values)
-        )
-
-    def merged(self, later: _Observed) -> _Observed:
-        ends = self.ends.merged(later.ends)
-        return _Observed(self.weight + later.weight, self.total + later.total, ends)
-
-
-def _observe(groups: int, tiles: Iterable[Tile]) -> _Observed:
-    return reduce(_Observed.merged, (_Observed.of(groups, tile) for tile in tiles))
-
-
-def _observed_means(matrix: Matrix, step: Pass, groups: int) -> tuple[Basis, Array]:
-    """The means as a basis, and (2, m) limits for estimates.
-
-    Each feature gets thrice its range, within that of all the data. Without limits, the estimates
-    for a feature that has few values drift to absurd ones.
-    """
-    m = matrix.geometry.m
-    weight, total, ends = np.zeros((groups, m)), np.zeros((groups, m)), np.full((2, m), np.nan)
-
-    def add(columns: Columns, part: _Observed) -> None:
-        weight[:, columns] += part.weight
-        total[:, columns] += part.total
-        ends[:, columns] = Extremes(ends[:, columns]).merged(part.ends).extremes
-
-    run_fold(
-        matrix, replace(step, purpose="finding means"), lambda _: partial(_observe, groups), add
+def _as_observed(fitted: Fitted, seen: Observed, caution: float) -> Fitted:
+    """Estimates have no noise, so the fit found only the observed values' share of it."""
+    basis, noise, deviation = (
+        replace(fitted.solution.basis, caution=caution),
+        fitted.noise,
+        fitted.deviation,
     )
-    present = weight.sum(axis=0) > 0
-    overall = total.sum(axis=0) / np.where(present, weight.sum(axis=0), 1)
-    means = np.where(weight > 0, total / np.where(weight > 0, weight, 1), overall)
-    low, high = np.fmin.reduce(ends[0]), np.fmax.reduce(ends[1])
-    slack = (high - low) / 20
-    limits = np.clip(2 * ends - ends[::-1], low - slack, high + slack)
-    return Basis.without_components(means, 0 * means, 1.0 * present, present), limits
+    if noise and deviation is not None and not (noise.given or noise.quantum):
+        more = 1 / np.sqrt(np.mean(~np.isnan(seen.pilot)))
+        low, high = (float(more * each) for each in noise.deviations)
+        noise, deviation = replace(noise, deviations=(low, high)), deviation * more
+    if noise:  # A sample without gaps has more noise to lose than the usual one had.
+        noise = replace(noise, most_removed=noise.most_removed / np.mean(~np.isnan(seen.pilot)))
+    return Fitted(replace(fitted.solution, basis=basis), deviation, noise, seen.limits)
+
+
+def _over_features(model: Factors, means: Basis) -> Basis:
+    """The basis of a factor model of samples, which knows only the present features."""
+    loadings = np.zeros((len(means.present), model.loadings.shape[1]))
+    loadings[means.present] = model.loadings
+    found = hiding.basis_of(loadings, model.noise)
+    return replace(
+        means, vectors=found.vectors, variance=found.variance, gains=found.gains, level=found.level
+    )
+
+
+def _repaired(matrix: Matrix, basis: Basis, limits: Array) -> Matrix:
+    """The matrix with its gaps filled as it is read."""
+    projection = Projection(basis, "fill", FLOAT64, for_gaps=True)
+    return replace(
+        matrix, repair=lambda at: partial(_repair, projection.columns(at), limits[:, at])
+    )
+
+
+def _repair(projection: Projection, limits: Array, tile: Tile) -> Tile:
+    if not (np.isnan(dense(tile.values)) & projection.basis.present).any():
+        return tile
+    return replace(tile, values=projection.fill(limits, tile))
 
 
 def _filled(matrix: Matrix, route: Route, basis: Basis, limits: Array) -> Matrix:
-    """The matrix with its gaps filled as it is read."""
-    if not len(basis.variance):  # A component of zeros still tells blank samples from others.
-        zeros = np.zeros((1, len(basis.factor)))
-        basis = replace(basis, vectors=zeros, variance=np.ones(1), level=1.0)
+    basis = basis.with_a_component()
     if not route.solver.gathers_moments:  # Its panels cannot score a sample, so that comes first.
         tiles = Tiles(matrix, route.passes[-1].tiling, at_once=matrix.home is Home.MEMORY)
-        scores = scores_of(tiles, Projection(basis, "fill", FLOAT64))
+        scores = scores_of(tiles, Projection(basis, "fill", FLOAT64, for_gaps=True))
         matrix = matrix.adding(scores=np.asarray(scores))
-    shares = trust(basis)
-    return replace(
-        matrix, repair=lambda at: partial(_repair, basis.columns(at), shares, limits[:, at])
+    return _repaired(matrix, basis, limits)
+
+
+def _latent_of_features(
+    model: Factors, samples: Array, n: int, basis: Basis, tiles: Iterable[Tile]
+) -> tuple[Array, Array]:
+    """(k, features) for one panel, and which of all n samples have a value in it."""
+    tile, parts, has_value = stacked(tiles, n), [], np.zeros(n, bool)
+    for strip in runs(tile.values.shape[1], 2**19 // n):
+        values = basis.columns(strip).standardise(tile.values[:, strip], tile.groups)
+        has_value |= (~np.isnan(values) & basis.present[strip]).any(axis=1)
+        parts.append(model.latent(values[samples].T))
+    return np.concatenate(parts).T, has_value
+
+
+def _filled_by_features(matrix: Matrix, seen: Observed, model: Factors) -> Matrix:
+    """For wide data, whose factor model has a row for each feature. It takes a pass."""
+    geometry, budget, k = matrix.geometry, matrix.budget, model.loadings.shape[1]
+    tiling = panel_tiling(geometry, budget.working // (4 * budget.threads))
+    step = Pass("estimating the gaps", tiling, 2 * tiling.block_bytes, whole_panels=True)
+    vectors, has_value = np.zeros((k, geometry.m)), np.zeros(geometry.n, bool)
+
+    def add(columns: Columns, part: tuple[Array, Array]) -> None:
+        vectors[:, columns] = part[0]
+        np.logical_or(has_value, part[1], out=has_value)
+
+    def fold_for(columns: Columns) -> Callable[[Iterable[Tile]], tuple[Array, Array]]:
+        return partial(
+            _latent_of_features, model, seen.samples, geometry.n, seen.basis.columns(columns)
+        )
+
+    run_fold(matrix, step.scheduled(budget), fold_for, add)
+    scores = np.zeros((geometry.n, k))
+    scores[seen.samples], scores[~has_value] = model.loadings, np.nan
+    basis = replace(seen.basis, vectors=vectors, variance=np.ones(k), gains=np.ones(k))
+    return _repaired(
+        matrix.adding(scores=scores.reshape(*tiling.rows.shape, k)), basis, seen.limits
     )
-
-
-def _repair(basis: Basis, shares: Array, limits: Array, tile: Tile) -> Tile:
-    values = dense(tile.values)
-    absent = np.isnan(values) & basis.present
-    if not absent.any():
-        return tile
-    scores = Projection(basis, "fill", FLOAT64).tile_scores(tile)
-    estimates = basis.restore(scores * shares, tile.groups, FLOAT64)
-    estimates.clip(limits[0], limits[1], out=estimates)
-    return replace(tile, values=np.where(absent, estimates, values))

@@ -70,6 +70,7 @@ def render(
     facts = {
         "Data": f"{model.n_samples:,.10g} samples × {model.space.size:,} features",
         "Components": f"{model.n_components}, with {share:.2%} of the variance",
+        **({"Noise": "; ".join(model.noise_model.in_words())} if model.noise_model else {}),
         **{name.capitalize(): text for name, text in remarks.items()},
         "Input": ", ".join(made["input"]),
         "Fit": json.dumps(model.made.get("settings", {}), ensure_ascii=False),

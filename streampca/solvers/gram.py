@@ -10,12 +10,11 @@ import numpy as np
 from streampca.engine.budget import Budget
 from streampca.engine.checkpoints import Checkpoint
 from streampca.engine.folds import run_fold
-from streampca.engine.grid import Positions
 from streampca.engine.matrix import Matrix, Tile
+from streampca.engine.panels import panel_tiling, stacked
 from streampca.engine.passes import Pass, reading_bytes
 from streampca.engine.progress import log
-from streampca.engine.source import BLOCK_BYTES
-from streampca.engine.tiling import Geometry, Home, Tiling, tiling_for
+from streampca.engine.tiling import Home, tiling_for
 from streampca.kernels import products
 from streampca.kernels.basis import FLOAT64, Basis
 from streampca.kernels.block_summary import summarise
@@ -40,33 +39,13 @@ _SIZED_THREADS = 2
 """Panels are sized so that this many fit. Narrower ones would be read from the same chunks."""
 
 
-def _panel_tiling(geometry: Geometry, room: int) -> Tiling:
-    """Panels that hold all samples, in at most `room` bytes."""
-    n, column_bytes = geometry.n, geometry.n * geometry.itemsize
-    most = max(int(room / column_bytes), 1)
-    # Enough columns that their product outweighs adding it up.
-    columns = min(max(int(2 * BLOCK_BYTES / column_bytes), min(4 * n, 4096)), most)
-    panels = tuple(
-        grid.grown(columns)
-        if grid.size <= most or geometry.home is Home.DASK
-        else grid.shrunk(most)
-        for grid in geometry.features
-    )
-    widest = max(grid.size for grid in panels)
-    panel_bytes = int(widest * column_bytes)
-    # A large panel is read in blocks, so that unpacking and joining never copy it whole.
-    at_once = geometry.home is Home.MEMORY or geometry.density < 1 or panel_bytes <= 2 * BLOCK_BYTES
-    rows = geometry.samples.grown(n if at_once else n * BLOCK_BYTES // (2 * panel_bytes))
-    return Tiling(rows, panels, True, panel_bytes, max(geometry.chunk_width / widest, 1))
-
-
 def _gram_pass(size: FitSize, budget: Budget) -> Pass:
     """It is over before there are components, so its panels can have their memory."""
     geometry = size.geometry
     two_matrices = 2 * 8 * geometry.n**2
     held, beside_panel = two_matrices + size.means_bytes, two_matrices + 2 * geometry.chunk_bytes
     threads = budget.threads if budget.shared else min(budget.threads, _SIZED_THREADS)
-    tiling = _panel_tiling(geometry, max((budget.working - held) // threads - beside_panel, 2**20))
+    tiling = panel_tiling(geometry, max((budget.working - held) // threads - beside_panel, 2**20))
     if geometry.home is Home.MEMORY:
         copies = 0
     else:  # dask's blocks, and sparse ones, are held beside the panel that is made of them.
@@ -105,21 +84,6 @@ def estimate(size: FitSize, budget: Budget) -> Estimate:
     )
 
 
-def _stacked(tiles: Iterable[Tile], n: int) -> Tile:
-    """The tiles of a panel as one."""
-    whole: dict[str, Array] = {}
-    for tile in tiles:
-        if tile.values.shape[0] == n:
-            return tile
-        for name, part in {**tile.extras, "values": dense(tile.values)}.items():
-            if name not in whole:
-                whole[name] = np.empty((n, *part.shape[1:]), part.dtype)
-            elif not np.can_cast(part.dtype, whole[name].dtype):  # Filled gaps are float64.
-                whole[name] = whole[name].astype(part.dtype)
-            whole[name][tile.samples.all()] = part
-    return Tile(whole.pop("values"), whole, Positions((slice(0, n),), (n,)), tile.features)
-
-
 _PanelGram = tuple[Array, list[Panel]]
 """ZZᵀ of some features, and the summaries of the strips among them."""
 
@@ -134,7 +98,7 @@ class _Multiply:
     dtype: np.dtype
 
     def __call__(self, tiles: Iterable[Tile]) -> _PanelGram:
-        tile, n = _stacked(tiles, self.n), self.n
+        tile, n = stacked(tiles, self.n), self.n
         gram, strips = np.zeros((n, n)), list[Panel]()
         strip_values = min(max(2**18, 2 * n * n), 2**22)  # More than the product, within reason.
         for strip in products.strips(tile.values.shape, strip_values):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from importlib import import_module
 from typing import get_args
 
@@ -55,11 +56,16 @@ def _most_components(estimate: Estimate, k: int, room: int) -> int:
 
 
 def choose_route(
-    geometry: Geometry, problem: Problem, choice: SolverName, budget: Budget, repair_bytes: int = 0
+    geometry: Geometry,
+    problem: Problem,
+    choice: SolverName,
+    budget: Budget,
+    repair_bytes: int = 0,
+    held_bytes: int = 0,
 ) -> Route:
     """Of the routes that fit: one that is `promised`, or else the cheapest.
 
-    Tasks get `repair_bytes` more for each value of a tile.
+    Tasks get `repair_bytes` more for each value of a tile, and the process `held_bytes` more.
     """
     size, candidates = _size(geometry, problem), solvers(choice)
     estimates = {name: solver.estimate(size, budget) for name, solver in candidates.items()}
@@ -80,6 +86,7 @@ def choose_route(
 
     def scheduled(step: Pass) -> Pass:
         values = step.tiling.block_bytes / geometry.itemsize
+        step = replace(step, held_bytes=step.held_bytes + held_bytes)
         return step.scheduled(budget, int(values * repair_bytes))
 
     passes = tuple(map(scheduled, chosen.passes))

@@ -34,7 +34,13 @@ class Problem:
     resolution: float = 2.0**-52
     """The relative spacing of the data's dtype."""
     noise: Array | None = None
-    """Each feature's noise variance, once estimated."""
+    """Each feature's noise variance, once it is known."""
+    level: float | None = None
+    """The variance of that noise in Z, if it is to be believed over the eigenvalues."""
+    redundancy: float = 1.0
+    """How many samples are worth one independent one, where neighbours share their noise."""
+    most: int | None = None
+    """The most components that "auto" may keep."""
     extremes: bool = False
     """Also find each feature's range, where that takes no further pass."""
 
@@ -59,8 +65,6 @@ class Solution:
     summary: Summary
     spectrum: Spectrum
     wanted: Wanted
-    noise: Array | None = None
-    """The standard deviation of each feature's noise, if that was estimated."""
 
 
 def noise_ceiling(summary: Summary, estimate: Array) -> Array:
@@ -142,8 +146,13 @@ def wanted(summary: Summary, problem: Problem, factor: Array) -> Wanted:
     check_count(problem.count, rows, features)
     means = int(np.count_nonzero(summary.sums.count)) if problem.center else 0
     dof = max(rows - means, 1)
-    floor = _noise_floor(summary, problem, factor)
-    return Wanted(problem.count, dof, varying, min(dof, features), floor)
+    floor, known = _noise_floor(summary, problem, factor), None
+    if problem.level is not None and problem.noise is not None:
+        known = problem.level * float((problem.noise * factor**2).max())
+    independent = max(dof / problem.redundancy, 1)
+    return Wanted(
+        problem.count, independent, varying, min(dof, features), floor, known, problem.most
+    )
 
 
 def solution(basis: Basis, summary: Summary, spectrum: Spectrum, asked: Wanted) -> Solution:
@@ -154,7 +163,7 @@ def solution(basis: Basis, summary: Summary, spectrum: Spectrum, asked: Wanted) 
         vectors[:, basis.present] = spectrum.vectors
     level = asked.level(values, spectrum.trace)
     gains = asked.gains(values, level) if asked.count == "auto" else np.ones(len(values))
-    if len(values) >= asked.features:
+    if len(values) >= asked.features and asked.known is None:
         level = float(values[asked.features - 1])
     basis = replace(basis, vectors=vectors, variance=values, gains=gains, level=level)
     return Solution(basis, summary, replace(spectrum, vectors=vectors), asked)

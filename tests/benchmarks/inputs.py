@@ -111,6 +111,13 @@ def field(path, variable):
         return dataset[variable].values
 
 
+def ostia():
+    """Met Office, Open Government Licence, from iris-sample-data."""
+    return field(
+        _package("iris_sample_data") / "sample_data/ostia_monthly.nc", "surface_temperature"
+    )
+
+
 def north_america():
     """Met Office, Open Government Licence, from iris-sample-data."""
     return field(

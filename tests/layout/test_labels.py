@@ -233,7 +233,7 @@ def test_a_panel_that_is_read_in_blocks_gives_the_same_model(here, monkeypatch, 
     spca.write(data.chunk(time=5), "in.zarr")
     options = {"sample_dims": "time", "missing": missing, "sample_weights": np.arange(36) % 3 + 1}
     expected = spca.fit(data, 3, **options)
-    monkeypatch.setattr("streampca.solvers.gram.BLOCK_BYTES", 2000)
+    monkeypatch.setattr("streampca.engine.panels.BLOCK_BYTES", 2000)
     assert len(spca.plan("in.zarr", 3, solver="gram", **options).steps[0].tiling.rows) > 1
     close(spca.fit("in.zarr", 3, solver="gram", **options).components, expected.components, 1e-6)
 

@@ -35,9 +35,9 @@ def test_auto_works_for_every_solver_and_shape(solver, scale, shape):
     close(np.median(model.noise), 0.5, 0.05)
 
 
-def test_denoising_pure_noise_is_refused():
-    with pytest.raises(spca.StreamPCAError, match="n_components"):
-        spca.denoise(spiked(0, 0))
+def test_pure_noise_comes_back_unchanged_with_a_word_why(caplog):
+    assert np.array_equal(spca.denoise(spiked(0, 0)), spiked(0, 0))
+    assert "noise=" in caplog.text and "n_components" in caplog.text
 
 
 @pytest.mark.parametrize("shape", [(500, 20), (30, 600), (500, 5)])
@@ -130,8 +130,9 @@ def test_limits_hold_their_confidence_and_contributions_name_the_cause(solver):
     values = low_rank(21_000, 15, noise=0.5)
     model, later = spca.fit(values[:1000], 3, scale="std", solver=solver), values[1000:]
     found = model.outliers(later, 0.95)
-    assert 0.035 < (found.t2 > found.t2_limit).mean() < 0.065
-    assert 0.035 < (found.q > found.q_limit).mean() < 0.065
+    assert 0.015 < (found.t2 > found.t2_limit).mean() < 0.035
+    assert 0.015 < (found.q > found.q_limit).mean() < 0.035
+    assert 0.04 < found.alarm.mean() < 0.06
     later[7, 4] += 15
     assert model.outliers(later).alarm[7]
     assert model.contributions(later)[7].argmax() == 4

@@ -69,7 +69,11 @@ def settings_of(options: Options) -> dict[str, object]:
     """For a record: the options that the user set, with arrays only named."""
 
     def is_array(value: object) -> bool:
-        return hasattr(value, "shape") or (isinstance(value, list) and len(value) > 16)
+        return (
+            hasattr(value, "shape")
+            or hasattr(value, "summary")
+            or (isinstance(value, list) and len(value) > 16)
+        )
 
     return {name: "an array" if is_array(x) else x for name, x in options.given.items()}
 

@@ -136,7 +136,8 @@ def _masks(file: DatasetReader) -> tuple[Masks, list[int]]:
 
 def _labels(image: xr.DataArray) -> dict[str, Field]:
     if image.rio.crs and not image.rio.get_gcps() and {"x", "y"} <= set(image.coords):
-        image = cast(xr.DataArray, image.rio.write_coordinate_system())
+        described: xr.DataArray = image.rio.write_coordinate_system()
+        image = described
     return {
         str(name): Field(tuple(map(str, c.dims)), c.values, dict(c.attrs))
         for name, c in image.coords.items()

@@ -1,9 +1,11 @@
-"""The outputs that go through the components: `scores`, `denoised`, `restored` and `augmented`."""
+"""The outputs that go through the components, such as `scores`, `denoised` and `filled`."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 
+from streampca.engine.passes import Pass
+from streampca.engine.projection import residual_passes
 from streampca.jobs.outputs.interface import ArrayOutput, Draft, Materials, Preview
 from streampca.jobs.sections import Sections
 from streampca.layout.data import Result
@@ -40,6 +42,16 @@ def job_denoised(materials: Materials) -> Result:
     asked = materials.options_of(DenoisedOutput)
     smooth = asked.smooth if asked else None
     return materials.once("denoised", lambda: materials.model.denoise(materials.data, smooth))
+
+
+class FilledOutput(ArrayOutput):
+    """`Model.fill`."""
+
+    def array(self, materials: Materials, draft: Draft) -> Result:
+        return materials.model.fill(materials.data)
+
+    def own_passes(self, preview: Preview) -> list[Pass]:
+        return residual_passes(preview.tiles)
 
 
 class RestoredOutput(ArrayOutput, TransformOptions):

@@ -1,0 +1,152 @@
+"""Applying a noise model to samples that have all their features."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streampca.engine.projection import Projection
+from streampca.kernels.buffers import Array, each_row, row_squares, row_sums
+from streampca.kernels.spikes import Found, Surprise
+from streampca.noise.model import NoiseModel
+from streampca.noise.spike_evidence import Sightings
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    """Samples without their spikes and stripes."""
+
+    values: Array
+    scores: Array
+    levels: Array | None
+    """Each sample's noise variance. None if they are all 1."""
+    residual: Array | None
+    """In deviations of the noise, if it was needed. A gap has 0."""
+    spikes: Found | None = None
+
+    def sightings(self, values: Array) -> Sightings:
+        """Of the spikes. `values` are the samples as they came."""
+        assert self.spikes is not None
+        return Sightings.of(self.spikes, values)
+
+
+@dataclass(frozen=True)
+class Cleaner:
+    projection: Projection
+    noise: NoiseModel
+
+    @cached_property
+    def _factor(self) -> Array:
+        return self.projection.basis.factor.astype(self.projection.dtype)
+
+    def left_by(self, values: Array, estimate: Array, out: Array) -> Array:
+        """`values − estimate` in deviations of the noise, with 0 for gaps."""
+        left = np.subtract(values, estimate, out=out, casting="unsafe")
+        each_row(np.multiply, left, self._factor, left)
+        if not np.isfinite(row_sums(left)).all():
+            left[np.isnan(left)] = 0
+        return left
+
+    @cached_property
+    def _surprise(self) -> Surprise:
+        return Surprise.of(self.projection.basis, self.projection.dtype)
+
+    def _spikes_in(self, values: Array, groups: Array | None) -> Found:
+        projection, spikes, levels = self.projection, self.noise.spikes, self.noise.sample_levels
+        assert spikes is not None
+        standard = projection.basis.standardise(values, groups, projection.dtype)
+        if len(rows := np.flatnonzero(~np.isfinite(row_sums(standard)))):
+            standard[rows] = self._without_gaps(values, groups, standard, rows)
+        return spikes.find(standard, self._surprise, math.sqrt(levels.least) if levels else 1.0)
+
+    def _without_gaps(
+        self, values: Array, groups: Array | None, standard: Array, rows: Array
+    ) -> Array:
+        """These rows of `standard` with their gaps filled, or as zeros if that is not asked for."""
+        if self.projection.missing != "fill":
+            return np.zeros(1)
+        estimate = np.dot(
+            self.projection.scores(values, groups)[rows], self.projection.basis.synthesis
+        )
+        return np.nan_to_num(np.where(np.isnan(standard[rows]), estimate, standard[rows]))
+
+    def clean(
+        self, values: Array, groups: Array | None, stripes: Array | None = None, whole: bool = False
+    ) -> Cleaned:
+        """`stripes` are the samples' offsets. With `whole`, the residual is given in any case."""
+        basis, dtype, noise = self.projection.basis, self.projection.dtype, self.noise
+        if stripes is not None:
+            values = np.subtract(values, stripes, dtype=dtype)
+        found = self._spikes_in(values, groups) if noise.spikes else None
+        if found and len(found.rows):
+            values = values.astype(dtype, copy=stripes is None)
+            values[found.rows] -= found.heights * basis.unit.astype(dtype)
+        scores, residual = self.projection.scores(values, groups), None
+        if whole or (noise.sample_levels and noise.sample_levels.kind == "residual"):
+            estimate = basis.restore(scores, groups, dtype)
+            residual = self.left_by(values, estimate, out=estimate)
+        levels = noise.sample_levels.of(values, residual) if noise.sample_levels else None
+        return Cleaned(values, scores, levels, residual, found)
+
+    def is_background(self, values: Array) -> Array:
+        present = self.projection.basis.present
+        suspects = np.flatnonzero(values[:, present.argmax()] == 0)
+        found = np.zeros(len(values), bool)
+        found[suspects] = ~values[suspects][:, present].any(axis=1)
+        return found
+
+    def squares(self, left: Array, values: Array) -> Array:
+        """For each sample, the size of what would be `left` out of it. `left` is overwritten.
+
+        Counts tell their own noise, so for them it is measured against that.
+        """
+        if self.noise.unchanged.any():
+            left[:, self.noise.unchanged] = 0
+        return row_squares(left) / self.expected(values)
+
+    def expected(self, values: Array) -> Array | float:
+        if self.noise.quantum is None:
+            return 1.0
+        counts = np.nan_to_num(values.astype(self._factor.dtype, copy=False), copy=True)
+        return np.maximum(
+            row_sums(counts, self._factor**2 * self.noise.quantum) / len(self._factor), 0.25
+        )
+
+    def removed(self, values: Array, estimate: Array) -> Array:
+        return self.squares(self.left_by(values, estimate, np.empty_like(estimate)), values)
+
+    def keep_rare(self, cleaned: Array, estimate: Array) -> None:
+        """Give back, in place, the samples that would lose more than noise can be."""
+        if np.isfinite(self.noise.most_removed):
+            rare = np.flatnonzero(self.removed(cleaned, estimate) > self.noise.most_removed)
+            estimate[rare] = _observed_or(cleaned[rare], estimate[rare])
+
+    def keep_facts(self, values: Array, estimate: Array) -> None:
+        """In place: keep counts above 0, the background at 0, and doubtful features unchanged."""
+        noise = self.noise
+        if noise.counts:
+            _without_negatives(values, estimate)
+        if noise.background:
+            estimate[self.is_background(values)] = np.where(
+                self.projection.basis.present, 0, np.nan
+            )
+        if noise.unchanged.any():
+            which = noise.unchanged
+            estimate[:, which] = _observed_or(values[:, which], estimate[:, which])
+
+
+def _observed_or(values: Array, estimate: Array) -> Array:
+    """What was left out, and so has no estimate, stays NaN."""
+    return np.where(np.isnan(values) | np.isnan(estimate), estimate, values)
+
+
+def _without_negatives(values: Array, estimate: Array) -> None:
+    """Clip, and scale each sample back to the total that it had."""
+    rows = np.flatnonzero(np.fmin.reduce(estimate, axis=1) < 0)
+    rows = rows[np.fmin.reduce(values[rows], axis=1) >= 0]
+    clipped = np.maximum(estimate[rows], 0)
+    before, after = np.nansum(estimate[rows], axis=1), np.nansum(clipped, axis=1)
+    estimate[rows] = clipped * (np.maximum(before, 0) / np.where(after > 0, after, 1))[:, None]

@@ -1,0 +1,272 @@
+"""The study of the pilot: which kinds of noise there are, and later how strong they are."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from streampca.engine.projection import Projection
+from streampca.kernels.accumulators import Jumps
+from streampca.kernels.basis import Basis
+from streampca.kernels.block_summary import Recipe, summarise
+from streampca.kernels.buffers import Array, result_dtype
+from streampca.kernels.noise import FLOOR
+from streampca.kernels.pilot import Pilot
+from streampca.kernels.sample_correlation import redundancy
+from streampca.kernels.spikes import Spikes
+from streampca.kernels.summary import Summary
+from streampca.noise import evidence
+from streampca.noise.cleaning import Cleaned, Cleaner
+from streampca.noise.evidence import Neighbourhood
+from streampca.noise.levels import probe_of
+from streampca.noise.model import NoiseModel, SampleLevels
+from streampca.noise.refit import weights_for
+from streampca.noise.setting import Setting
+from streampca.noise.spike_evidence import may_have_spikes, owns_components, rough_basis
+from streampca.noise.whitened import Whitened
+
+_LEAST_SAMPLES = 32
+_SPIKE_THRESHOLD = 4.0
+_MOSTLY_ZERO = 0.2
+"""A feature with this share of zeros is sparse by nature, and its other values are no spikes."""
+_FAR_TAIL = 2.5
+"""How many times the step from the median to the 95% point is taken again, on a log scale."""
+_WORTH_KEEPING = 2.2
+"""Times what the usual sample loses. To keep one whole pays once its signal outweighs its noise."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The kinds of noise between samples, and a provisional fit with which to take them out."""
+
+    fit: Whitened
+    background: bool = False
+    spikes: Spikes | None = None
+    striped_axis: int | None = None
+    levels: SampleLevels | None = None
+    correlation: tuple[tuple[float, float], ...] = ()
+    unevenness: float = 1.0
+    """The mean square of the samples' levels once they are weighted, over their squared mean."""
+
+    @property
+    def needs_refit(self) -> bool:
+        return bool(self.background or self.spikes or self.levels) or self.striped_axis is not None
+
+    @property
+    def are_correlated(self) -> bool:
+        return any(one for one, _ in self.correlation)
+
+    def redundancy(self, samples: int, features: int) -> float:
+        """How many samples are worth one independent one."""
+        correlated = redundancy([pair for pair in self.correlation if pair[0]], features / samples)
+        return correlated * self.unevenness
+
+    def added_to(self, noise: NoiseModel) -> NoiseModel:
+        return replace(
+            noise,
+            background=self.background,
+            spikes=self.spikes,
+            sample_levels=self.levels,
+            sample_correlation=self.correlation,
+        )
+
+
+@dataclass(frozen=True)
+class Study:
+    pilot: Pilot
+    shape: tuple[int, ...]
+    """Of all the samples."""
+
+    @property
+    def values(self) -> Array:
+        return self.pilot.pilot_values
+
+    @cached_property
+    def around(self) -> Neighbourhood:
+        return Neighbourhood(self.pilot.pilot_positions, self.shape)
+
+    def _groups(self, basis: Basis) -> Array | None:
+        return self.pilot.pilot_groups if len(basis.shift) > 1 else None
+
+    def cleaner(self, basis: Basis, noise: NoiseModel) -> Cleaner:
+        dtype = result_dtype(self.values.dtype)
+        return Cleaner(Projection(basis.with_a_component(), "drop_samples", dtype), noise)
+
+    def _cleaned(self, basis: Basis, noise: NoiseModel) -> Cleaned:
+        return self.cleaner(basis, noise).clean(self.values, self._groups(basis), whole=True)
+
+    def with_jumps(self, summary: Summary, correlation: float = 0.0) -> Summary:
+        """With how much neighbours would differ, were their noise without this `correlation`."""
+        earlier, later = self.around.pairs(len(self.shape) - 1, 1)
+        all_pairs, summary = summary.coverage.counted - 1, summary.without(Jumps)
+        if not len(earlier) or correlation > evidence.MOST_CORRELATION:
+            return summary
+        steps = np.subtract(self.values[later], self.values[earlier], dtype=np.float64)
+        mean_square = np.nan_to_num(np.einsum("ij,ij->j", steps, steps)) / len(steps)
+        chance = 3 / math.sqrt(len(steps)) - 3 / math.sqrt(max(all_pairs, len(steps)))
+        jumps = mean_square * all_pairs * (1 + chance) / (1 - correlation)
+        return summary.adding(Jumps(jumps * (1.2 if correlation else 1), np.zeros((2, len(jumps)))))
+
+    def _own_fit(self, like: Whitened, counted: bool = False) -> Whitened:
+        """Of the pilot alone."""
+        basis = like.signal
+        values = (
+            np.where(basis.present, self.values, np.nan)
+            if basis.absent is not None
+            else self.values
+        )
+        summary = summarise(values, Recipe(groups=len(basis.shift)), None, self._groups(basis))
+        setting = like.setting.asking(probe_of(like.setting.problem))
+        setting = replace(setting, counted=counted or setting.counted)
+        return Whitened.from_moments(self.with_jumps(summary), setting)
+
+    def _with_values(self, values: Array) -> Study:
+        return replace(self, pilot=replace(self.pilot, pilot_values=values))
+
+    def without_background(self, basis: Basis, setting: Setting) -> Study:
+        """This study itself, unless samples of zeros lie apart from the others."""
+        blank = NoiseModel.blank(self.values.shape[1])
+        zeros = self.cleaner(basis, blank).is_background(self.values)
+        if not zeros.any() or np.count_nonzero(~zeros) < _LEAST_SAMPLES:
+            return self
+        if setting.quantum is not None:  # Sparse counts are often all 0 by chance.
+            nearly = np.nansum(self.values[~zeros], axis=1) < 2.5 * setting.quantum
+            if nearly.sum() > 0.1 * zeros.sum():
+                return self
+        return replace(self, pilot=self.pilot.rows(~zeros))
+
+    def _spikes(self, fit: Whitened, cleaned: Cleaned) -> tuple[Spikes, Whitened] | None:
+        """The spikes, and a fit of the pilot without them."""
+        assert cleaned.residual is not None
+        if not (may_have_spikes(cleaned.residual) or owns_components(cleaned.scores)):
+            return None
+        sparse = (self.values == 0).mean(axis=0) > _MOSTLY_ZERO
+        if sparse[fit.signal.present].mean() > 0.5:
+            return None
+        # Spikes have bent the fit, so the first round takes components that they cannot have made.
+        basis = rough_basis(self.values, fit.signal, self._groups(fit.signal))
+        spikes = Spikes(_SPIKE_THRESHOLD, np.where(sparse, np.inf, 0))
+        noise = replace(NoiseModel.blank(len(sparse)), spikes=spikes)
+        for _ in range(2):
+            cleaned = self._cleaned(basis, noise)
+            seen = cleaned.sightings(self.values)
+            tolerated = np.maximum(seen.tolerated(basis.unit), spikes.tolerated)
+            if not seen.are_spikes(tolerated):
+                return None
+            fit = self._with_values(cleaned.values)._own_fit(fit)
+            basis = fit.signal
+        return replace(spikes, share=len(seen.heights) / self.values.size), fit
+
+    def _few(self, fit: Whitened) -> Basis:
+        """Noise that the fit did not expect becomes components, which would hide it."""
+        return fit.signal.truncate(max(int(fit.signal.present.sum()) // 4, 1))
+
+    def _hides_counts(self, fit: Whitened, cleaned: Cleaned) -> bool:
+        quantum, varying = fit.setting.quantum, fit.summary.variance > 0
+        if quantum is None or fit.levels.quantum or fit.setting.known or cleaned.residual is None:
+            return False
+        some = slice(None, None, -(-len(self.values) // 512))
+        free = 1 - cleaned.scores.shape[1] / varying.sum()
+        left = (cleaned.residual[some] * fit.signal.unit)[:, varying] / np.sqrt(free)
+        return evidence.has_noise_of_counts(left, self.values[some][:, varying], quantum)
+
+    def findings(self, fit: Whitened, background: bool) -> Findings:
+        """`fit` is of all the data. If that had a `background`, this pilot is without it."""
+        fit = self._own_fit(fit) if background else fit
+        spread, blank = fit.summary.variance, NoiseModel.blank(self.values.shape[1])
+        varying = spread > 0
+        noiseless = np.median(fit.levels.variance[varying] / spread[varying]) < 100 * FLOOR
+        if (
+            noiseless
+            or varying.sum() < evidence.LEAST_FEATURES
+            or len(self.values) < _LEAST_SAMPLES
+        ):
+            return Findings(fit, background)
+
+        cleaned, spikes = self._cleaned(self._few(fit), blank), None
+        if self._hides_counts(fit, cleaned):
+            fit = self._own_fit(fit, counted=True)
+            cleaned = self._cleaned(self._few(fit), blank)
+        if found := self._spikes(fit, cleaned):
+            spikes, fit = found
+            cleaned = self._cleaned(self._few(fit), replace(blank, spikes=spikes))
+        assert cleaned.residual is not None
+        residual = cleaned.residual if varying.all() else cleaned.residual[:, varying]
+        levels = self._sample_levels(fit, cleaned)
+        even = evidence.evened(residual)
+        axis, shares = evidence.striped_axis(even, self.around) or (None, None)
+        along_stripes = (
+            {} if shares is None else {a: shares for a in range(len(self.shape)) if a != axis}
+        )
+        correlation = evidence.sample_correlation(even, self.around, along_stripes)
+        if axis is None:  # The stripes of few lines are components, and leave no residual.
+            axis = evidence.axis_of_striped_scores(cleaned.scores, self.around)
+        unevenness = 1.0
+        if levels:
+            own = levels.of(cleaned.values, cleaned.residual)
+            weighted = own * weights_for(own)
+            unevenness = float(np.mean(weighted**2) / np.mean(weighted) ** 2)
+        return Findings(fit, background, spikes, axis, levels, correlation, unevenness)
+
+    def without_stripes(self, axis: int, offsets: Array) -> Study:
+        """`offsets` are (lines, m)."""
+        offsets = offsets.astype(result_dtype(self.values.dtype))
+        return self._with_values(self.values - offsets[self.around.index[axis]])
+
+    def correlation_under(
+        self, fit: Whitened, spikes: Spikes | None
+    ) -> tuple[tuple[float, float], ...]:
+        """That of neighbours' noise again, since the first fit had taken up its smooth part."""
+        noise = replace(NoiseModel.blank(self.values.shape[1]), spikes=spikes)
+        residual = self._cleaned(self._few(fit), noise).residual
+        assert residual is not None
+        even = evidence.evened(residual[:, fit.summary.variance > 0])
+        return evidence.sample_correlation(even, self.around, {})
+
+    def _sample_levels(self, fit: Whitened, cleaned: Cleaned) -> SampleLevels | None:
+        assert cleaned.residual is not None
+        if fit.levels.quantum is not None:
+            return evidence.count_levels(cleaned.values, fit.levels.quantum)
+        if fit.setting.known is not None:
+            return None
+        varying = fit.summary.variance > 0
+        return evidence.sample_levels(
+            cleaned.residual if varying.all() else cleaned.residual[:, varying]
+        )
+
+    def calibrated(self, fit: Whitened, noise: NoiseModel) -> NoiseModel:
+        """With the figures that depend on the final fit."""
+        basis = (noise.directions or fit.solution.basis).with_a_component()
+        groups = self._groups(basis)
+        if noise.sample_levels:
+            cleaned = self._cleaned(basis, noise)
+            measured = self._sample_levels(fit, cleaned) or noise.sample_levels
+            levels = measured.of(cleaned.values, cleaned.residual)
+            noise = replace(noise, sample_levels=measured.scaled(levels, weights_for(levels)))
+            cleaned = replace(
+                cleaned, levels=levels / np.average(levels, weights=weights_for(levels))
+            )
+        cleaner = self.cleaner(basis, noise)
+        if not noise.sample_levels:
+            cleaned = cleaner.clean(self.values, groups)
+        noise = replace(
+            noise, coherence=evidence.coherence(cleaned.scores, basis, noise, self.around)
+        )
+        if fit.setting.quantum is not None:
+            near_zero = self.values.min(axis=0) < 4 * np.sqrt(fit.levels.variance)
+            noise = replace(noise, counts=bool(near_zero.any()))
+        if fit.setting.problem.count != "auto":
+            return noise
+        estimate = basis.restore(
+            basis.shrunk(cleaned.scores, cleaned.levels), groups, cleaner.projection.dtype
+        )
+        usual, high = np.quantile(cleaner.removed(cleaned.values, estimate), [0.5, 0.95])
+        if usual <= 0:
+            return noise
+        return replace(
+            noise,
+            most_removed=float(max(high * (high / usual) ** _FAR_TAIL, _WORTH_KEEPING * usual)),
+        )
