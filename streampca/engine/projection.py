@@ -81,16 +81,21 @@ class Projection:
         return self.basis.restore(scores, tile.groups, self.dtype, tile.order)
 
     def fill(self, limits: Array | None, tile: Tile) -> Array:
-        """The tile with estimates in its gaps. A sample without any value stays so."""
+        """The tile with estimates in its gaps. A sample without any value stays NaN."""
         values = dense(tile.values)
         result, scores = values.astype(self.dtype, order=tile.order), self.tile_scores(tile)
         for rows in runs(len(values), cached_rows(values.shape[1])):
             if (absent := np.isnan(result[rows])).any():
                 estimates = self.basis.restore(scores[rows], pick(tile.groups, rows), self.dtype)
                 if limits is not None:
-                    np.clip(estimates, *limits, out=estimates)
+                    familiar = self._are_familiar(scores[rows])[:, None]
+                    np.clip(estimates, limits[0], limits[1], out=estimates, where=familiar)
                 np.copyto(result[rows], estimates, where=absent)
         return result
+
+    def _are_familiar(self, scores: Array) -> Array:
+        """Whether T² is such as the fit's own samples had, whose range may then be expected."""
+        return row_squares(scores * self.basis.whitening) < 4 * scores.shape[1] + 25
 
     def _residuals(self, tile: Tile, scores: Array) -> Iterator[tuple[slice, Array]]:
         """Runs of rows with their residuals. A filled gap has none."""

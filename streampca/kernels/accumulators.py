@@ -1,8 +1,8 @@
 """What a pass may gather besides the moments.
 
-Each kind is a record of arrays with a method `merged`. That is all that `Summary` needs to merge
-and store it. To be cut into panels, its arrays' last axis must be the features. The fields' names
-are those in a store.
+Each kind is a record of arrays whose last axis is the features, with a method `merged`. That is
+all that `Summary` needs to merge, cut and store it. The fields' names are those in a store.
+A summary may also hold the `Pieces` of a pilot, which are never cut.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from typing import Protocol, Self
 import numpy as np
 
 from streampca.kernels.buffers import Array, Block, cached_rows, dense, is_sparse, runs
-from streampca.kernels.pilot import Pilot
 
 
 class Accumulator(Protocol):
@@ -95,4 +94,4 @@ class Rounding:
         return Rounding(self.rounding + later.rounding, self.peaks + later.peaks)
 
 
-KINDS = (Jumps, Extremes, Rounding, Pilot)
+KINDS = (Jumps, Extremes, Rounding)

@@ -29,8 +29,6 @@ from streampca.kernels.spectrum import NEGLIGIBLE
 
 _STRIP = 2**15
 """The most features to work on at a time, so that wide samples stay in cache too."""
-_FAR_OUT = 2
-"""Deviations of the signal."""
 FLOAT64 = np.dtype(np.float64)
 _LATE_CENTRING = {np.dtype(np.float32): 32, FLOAT64: 1e4}
 """With the mean's scores under so many deviations, centring the scores loses few digits."""
@@ -253,18 +251,6 @@ class Basis:
             part = np.matmul(scores[rows], matrix[:k, strip], out=values[rows, strip])
             each_row(np.add, part, mean[0 if groups is None else groups[rows], strip], part)
         return values
-
-    def shrunk(self, scores: Array, levels: Array | None) -> Array:
-        """The scores times their gains. A sample whose noise has a higher level keeps less."""
-        dtype = scores.dtype
-        if levels is None or (self.gains == 1).all():
-            return scores * self.gains.astype(dtype)
-        signal = np.maximum(self.variance - self.level, 0).astype(dtype)
-        # A sample that is far out along the components has more signal too, as a bright one has.
-        beyond_usual = np.vecdot(scores, scores) / dtype.type(_FAR_OUT**2 * signal.sum() + 1e-30)
-        levels = levels / np.maximum(beyond_usual, 1)
-        noise = (self.level * levels[..., None]).astype(dtype)
-        return scores * np.minimum((self.gains * self.variance).astype(dtype) / (signal + noise), 1)
 
     def residual(self, values: Block, groups: Array | None, scores: Array) -> Array:
         """What the components leave of the standardised samples, in the dtype of `scores`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -46,8 +47,14 @@ def inverse(correlation: Array, size: Array) -> Inverse:
 
     Data without noise has many directions without variance. Those are no combinations of noise.
     """
+    m = len(correlation)
+    with suppress(np.linalg.LinAlgError):
+        precision = np.linalg.inv(correlation)
+        if (
+            precision.diagonal().min() > 0 and precision.trace() < 1 / _NULL
+        ):  # No eigenvalue is small.
+            return Inverse(np.arange(m), np.arange(0), precision, np.zeros((0, m)))
     values, vectors = np.linalg.eigh(correlation)
-    m = len(values)
     lowest = np.maximum(values[: m * 2 // 5 + 1], FLOOR / 100)
     gaps = np.flatnonzero((lowest[1:] > _GAP * lowest[:-1]) & (lowest[:-1] < _NULL))
     none = Inverse(np.arange(m), np.arange(0), _precision(values, vectors), np.zeros((0, m)))
@@ -55,7 +62,7 @@ def inverse(correlation: Array, size: Array) -> Inverse:
         return none
     # An interpolated band has the largest coefficient in the data's units. A total has the same as
     # its parts, so the larger feature wins ties.
-    coefficients = vectors[:, :count].T / size**0.9
+    coefficients = np.linalg.qr(vectors[:, :count] / size[:, None] ** 0.9).Q.T
     _, order = scipy.linalg.qr(coefficients, mode="r", pivoting=True)
     dependent, independent = np.sort(order[:count]), np.sort(order[count:])
     precision = _precision(*np.linalg.eigh(correlation[np.ix_(independent, independent)]))

@@ -23,8 +23,6 @@ _LARGE_SHARE = 1 / 128
 
 @dataclass(frozen=True)
 class Pilot:
-    """The fields' names are those in a checkpoint."""
-
     pilot_values: Array
     """(r, m)"""
     pilot_positions: Array
@@ -36,11 +34,18 @@ class Pilot:
         fields = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*map(np.concatenate, fields))
 
-    def merged(self, later: Pilot) -> Pilot:
-        return Pilot.joined([self, later])
-
     def rows(self, which: Array) -> Pilot:
         return Pilot(*(each[which] for each in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A pilot while it is gathered. Joining it at every merge would copy it again and again."""
+
+    pilots: tuple[Pilot, ...]
+
+    def merged(self, later: Pieces) -> Pieces:
+        return Pieces(self.pilots + later.pilots)
 
 
 def pilot_share(n: int, m: int) -> float:

@@ -31,10 +31,10 @@ class Found(NamedTuple):
 
 def deviations(residual: Array) -> Array:
     """Of each row, from its mean size, which a few spikes move far less than its squares."""
-    return _from_sizes(np.abs(residual))
+    return from_sizes(np.abs(residual))
 
 
-def _from_sizes(sizes: Array) -> Array:
+def from_sizes(sizes: Array) -> Array:
     return row_sums(sizes) / sizes.dtype.type(sizes.shape[1] * _MEAN_SIZE)
 
 
@@ -95,7 +95,7 @@ class Spikes:
 
     def _limits(self, sizes: Array, least: float) -> tuple[Array, Array]:
         """Each row's noise and highest size. `sizes` loses the heights that are tolerated."""
-        noise = np.maximum(_from_sizes(sizes), least)
+        noise = np.maximum(from_sizes(sizes), least)
         if len(some := np.flatnonzero(self.tolerated)):
             sizes[:, some] *= sizes[:, some] > self.tolerated[some]
         return noise, sizes.max(axis=1)

@@ -12,6 +12,7 @@ from streampca.kernels.accumulators import KINDS, Accumulator, Extremes
 from streampca.kernels.bad_values import BadValue
 from streampca.kernels.buffers import Array, Columns
 from streampca.kernels.coverage import Coverage, PositionMap
+from streampca.kernels.pilot import Pieces, Pilot
 from streampca.kernels.sums import Sums
 from streampca.options import Missing
 
@@ -58,7 +59,10 @@ class Summary:
         return Summary(self.sums.columns(which), self.coverage.columns(which), accumulators)
 
     def to_arrays(self) -> dict[str, Array]:
-        parts = (self.sums, self.coverage, *self.accumulators)
+        gathered = (
+            Pilot.joined(x.pilots) if isinstance(x, Pieces) else x for x in self.accumulators
+        )
+        parts = (self.sums, self.coverage, *gathered)
         named = {name: value for part in parts for name, value in vars(part).items()}
         return {name: np.asarray(value) for name, value in named.items() if value is not None}
 
@@ -68,7 +72,11 @@ class Summary:
             found = {each.name: arrays[each.name] for each in fields(kind) if each.name in arrays}
             return {name: x if x.ndim else x.item() for name, x in found.items()}
 
-        accumulators = tuple(kind(**stored(kind)) for kind in KINDS if stored(kind))
+        accumulators: tuple[Accumulator, ...] = tuple(
+            kind(**stored(kind)) for kind in KINDS if stored(kind)
+        )
+        if stored(Pilot):
+            accumulators += (Pieces((Pilot(**stored(Pilot)),)),)
         return cls(Sums(**stored(Sums)), Coverage(**stored(Coverage)), accumulators)
 
 

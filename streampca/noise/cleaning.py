@@ -110,13 +110,21 @@ class Cleaner:
     def expected(self, values: Array) -> Array | float:
         if self.noise.quantum is None:
             return 1.0
-        counts = np.nan_to_num(values.astype(self._factor.dtype, copy=False), copy=True)
+        counts = values.astype(self._factor.dtype, copy=False)
+        per_count = self._factor**2 * (self.noise.quantum / len(self._factor))
+        sums = row_sums(counts, per_count)
         return np.maximum(
-            row_sums(counts, self._factor**2 * self.noise.quantum) / len(self._factor), 0.25
+            sums if np.isfinite(sums).all() else row_sums(np.nan_to_num(counts), per_count), 0.25
         )
 
     def removed(self, values: Array, estimate: Array) -> Array:
-        return self.squares(self.left_by(values, estimate, np.empty_like(estimate)), values)
+        """The `squares` of `values − estimate`."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            left = np.subtract(values, estimate, dtype=estimate.dtype, casting="unsafe")
+            quick = row_sums(np.square(left, out=left), self._factor**2 * ~self.noise.unchanged)
+        if np.isfinite(quick).all():
+            return quick / self.expected(values)
+        return self.squares(self.left_by(values, estimate, left), values)
 
     def keep_rare(self, cleaned: Array, estimate: Array) -> None:
         """Give back, in place, the samples that would lose more than noise can be."""
@@ -145,6 +153,8 @@ def _observed_or(values: Array, estimate: Array) -> Array:
 
 def _without_negatives(values: Array, estimate: Array) -> None:
     """Clip, and scale each sample back to the total that it had."""
+    if estimate.min(initial=0) >= 0:
+        return
     rows = np.flatnonzero(np.fmin.reduce(estimate, axis=1) < 0)
     rows = rows[np.fmin.reduce(values[rows], axis=1) >= 0]
     clipped = np.maximum(estimate[rows], 0)

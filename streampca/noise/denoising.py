@@ -50,7 +50,9 @@ def _denoise(cleaner: Cleaner, tile: Tile) -> Array:
     for rows in _runs(tile):
         cleaned = _cleaned(cleaner, tile, rows)
         estimate = basis.restore_into(
-            result[rows], basis.shrunk(cleaned.scores, cleaned.levels), pick(tile.groups, rows)
+            result[rows],
+            cleaner.noise.shrunk(basis, cleaned.scores, cleaned.levels),
+            pick(tile.groups, rows),
         )
         cleaner.keep_rare(cleaned.values, estimate)
         cleaner.keep_facts(dense(tile.values[rows]), estimate)

@@ -21,6 +21,8 @@ _UNPREDICTED = 0.8
 _LOUD, _VERY_LOUD, _OTHER_WORLD = 3, 200, 5000
 """Multiples of the usual noise variance: too much for a feature that stands alone; for any column
 of a table; and even for a band of a spectrum."""
+_WEAK, _LEAST_WEAK, _TOO_SMOOTH = 0.5, 3, 0.25
+"""A gain; how many components must be under it; and how far their smoothness must exceed it."""
 _RESEMBLING = 0.7
 """Chance aside, a spectrum's neighbours differ by under this share of what distant bands do."""
 
@@ -43,6 +45,19 @@ def _is_a_spectrum(basis: Basis, places: Array) -> bool:
     return resemble(signal) or (len(signal) > 1 and resemble(directions))
 
 
+def _leaves_smooth_signal(basis: Basis, varying: Array) -> bool:
+    """For wide data: whether its weakest components are smoother than noise would let them be.
+
+    What lies under them is then fine detail of the field. Independent noise would speckle them.
+    """
+    weak = basis.gains < _WEAK
+    if weak.sum() < _LEAST_WEAK:
+        return False
+    vectors = basis.vectors[weak][:, varying]
+    smoothness = np.vecdot(vectors[:, 1:], vectors[:, :-1])
+    return bool(np.mean(smoothness - basis.gains[weak]) > _TOO_SMOOTH)
+
+
 def cannot_tell(k: int, m: int) -> bool:
     """Whether k components of m features leave too little to know noise by, or find no signal."""
     return not k or m < _LEAST_FEATURES or 2 * k >= m
@@ -54,7 +69,9 @@ def unchanged_features(basis: Basis, summary: Summary, levels: Levels, in_line: 
     varying = spread > 0
     own = varying & (levels.copies == 1)
     m = int(own.sum()) + bool((varying & ~own).any())
-    if not levels.is_noise or cannot_tell(k, m):
+    if cannot_tell(k, m) or (
+        summary.coverage.counted < m and _leaves_smooth_signal(basis, varying)
+    ):
         return varying
 
     predicted = varying & (levels.variance < _UNPREDICTED * spread)

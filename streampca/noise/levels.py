@@ -21,6 +21,8 @@ FEW_FEATURES, _MOST_ROUNDS = 1000, 8
 """Up to so many features, the estimate is refined until it settles."""
 WIDE_ROUNDS = 2
 """Refinements where each costs a large eigensolve, or a wide solver's passes."""
+_SETTLED = 0.03
+"""The largest step of any variance at which refining ends. The next would be far smaller."""
 _MOST_REGRESSED = 8192
 """Regressing more features on each other would take far longer than the fit."""
 _IGNORED = 1e4
@@ -43,8 +45,8 @@ class Levels:
     """(m, m) if neighbours share their noise."""
     level: float | None = None
     """That of the whitened noise, if it is known rather than left to the eigenvalues."""
-    is_noise: bool = True
-    """False if what each feature has of its own is as smooth as signal."""
+    under_smooth_signal: bool = False
+    """Whether the signal has no last component, but fades into the noise as a blur does."""
     quantum: float | None = None
     """What one count is worth, if the noise is that of counts."""
 
@@ -161,7 +163,7 @@ def _refined(
         found = found or solve(replace(probe, noise=estimate * copies))
         better = noise.refined(estimate * copies, spread, found.spectrum, found.wanted.dof)
         better = np.where(copies > 1, estimate, np.clip(better, noise.FLOOR * spread, limit))
-        settled = (np.abs(better - estimate) <= 0.01 * estimate).all()
+        settled = (np.abs(better - estimate) <= _SETTLED * estimate).all()
         estimate, found = better, None
         if settled:
             break
@@ -244,14 +246,15 @@ def feature_levels(
     predicted = Predicted.of(summary, problem.redundancy)
     if predicted and (counted := _of_counts(summary, setting, predicted.start.variance)):
         return counted
-    suggested = (
-        predicted is not None
+    are_alike = False
+    if (
+        predicted
         and setting.in_line
+        and setting.may_share_noise
         and len(predicted.features) >= feature_correlation.LEAST_FEATURES
         and feature_correlation.is_suggested(predicted.precision)
-    )
-    if predicted and suggested and setting.may_share_noise:
-        shared = _shared_levels(summary, predicted)
+    ):
+        are_alike, shared = True, _shared_levels(summary, predicted)
         if shared is not None:
             return shared
     levels = _independent_levels(solve, problem, summary, predicted, first)
@@ -263,7 +266,7 @@ def feature_levels(
         variance = np.where(
             summary.variance > 0, variance + unseen * _is_sparse(summary, setting), 0
         )
-    return replace(levels, variance=variance, is_noise=not suggested)
+    return replace(levels, variance=variance, under_smooth_signal=are_alike)
 
 
 def _is_sparse(summary: Summary, setting: Setting) -> Array:

@@ -12,6 +12,9 @@ from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, Columns, row_sums
 from streampca.kernels.spikes import Spikes
 
+_FAR_OUT = 2
+"""Deviations of the signal."""
+
 
 @dataclass(frozen=True)
 class SampleLevels:
@@ -190,6 +193,35 @@ class NoiseModel:
                 f"cannot be told from signal in {count:,} of {len(self.unchanged):,} features"
             )
         return found
+
+    def shrunk(self, basis: Basis, scores: Array, levels: Array | None) -> Array:
+        """The scores times their gains, for samples with these noise levels."""
+        dtype = scores.dtype
+        if levels is None or self.sample_levels is None or (basis.gains == 1).all():
+            return scores * basis.gains.astype(dtype)
+        signal, levels = (
+            np.maximum(basis.variance - basis.level, 0).astype(dtype),
+            levels.astype(dtype),
+        )
+
+        def under(against_signal: Array) -> Array:
+            noise = dtype.type(basis.level) * against_signal[..., None]
+            return scores * np.minimum(
+                (basis.gains * basis.variance).astype(dtype) / (signal + noise), 1
+            )
+
+        if self.sample_levels.kind == "residual":
+            # A sample that is far out along the components has more signal too.
+            beyond_usual = np.vecdot(scores, scores) / dtype.type(
+                _FAR_OUT**2 * signal.sum() + 1e-30
+            )
+            return under(levels / np.maximum(beyond_usual, 1))
+        # Signal grows faster with the counts than noise does. The first component, which is about
+        # the total, then makes up what that takes from the total, so that the grand total holds.
+        result, total = under(1 / levels), np.dot(basis.synthesis, basis.unit).astype(dtype)
+        if abs(total[0]) > np.linalg.norm(total) / 2:
+            result[..., 0] += np.dot(scores * basis.gains.astype(dtype) - result, total) / total[0]
+        return result
 
     def in_words(self) -> list[str]:
         """The strength of the noise, and then each kind that was found."""

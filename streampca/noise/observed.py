@@ -76,9 +76,16 @@ class Observed:
 
     @property
     def limits(self) -> Array:
-        """(2, m) for estimates: thrice each feature's range, within that of all the data."""
-        low, high = np.fmin.reduce(self.ends[0]), np.fmax.reduce(self.ends[1])
-        return np.clip(2 * self.ends - self.ends[::-1], low, high)
+        """(2, m) for estimates: thrice each feature's range, within about that of all the data.
+
+        Where several features reach the same end, such as 0, estimates stop there. Where one
+        feature alone reaches far, they may go as far again.
+        """
+        present = self.basis.present
+        lows, highs = np.sort(self.ends[0, present])[:4], -np.sort(-self.ends[1, present])[:4]
+        return np.clip(
+            2 * self.ends - self.ends[::-1], 2 * lows[0] - lows[-1], 2 * highs[0] - highs[-1]
+        )
 
 
 def _pilot_values(parts: list[tuple[Array, Pilot]], features: Array) -> tuple[Array, Array, Array]:

@@ -53,6 +53,7 @@ def fit_with_pilot(
     setting = replace(setting, quantum=count_quantum(pilot.pilot_values, summary.coverage.present))
     everything = Study(pilot, shape)
     found = fit(everything.with_jumps(summary), setting)
+    everything = everything.in_single(found)
     study = everything.without_background(found.signal, setting)
     findings = study.findings(found, background=study is not everything)
     setting = replace(setting, counted=findings.fit.setting.counted)

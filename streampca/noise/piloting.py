@@ -13,7 +13,7 @@ from streampca.engine.matrix import UNKNOWN_ROWS, Matrix, Tile
 from streampca.engine.passes import Pass
 from streampca.engine.summaries import SummaryFold, summary_of
 from streampca.kernels.buffers import Array, dense
-from streampca.kernels.pilot import Pilot, picked_rows, pilot_share
+from streampca.kernels.pilot import Pieces, Pilot, picked_rows, pilot_share
 from streampca.kernels.summary import Summary
 from streampca.solvers.problem import Problem
 
@@ -42,7 +42,7 @@ class _PilotingFold(SummaryFold):
                 parts.append(pilot_of(self.share, tile))
                 yield tile
 
-        return super().__call__(watched()).adding(Pilot.joined(parts))
+        return super().__call__(watched()).adding(Pieces(tuple(parts)))
 
 
 def _share_of(matrix: Matrix) -> float:
@@ -69,9 +69,10 @@ def moments_and_pilot(
     """One pass. The pilot shows how neighbours differ, so the moments need not."""
     fold = _PilotingFold(replace(problem.recipe(), jumps=False), share=_share_of(matrix))
     summary = summary_of(matrix, step, fold, checkpoint)
-    pilot = summary.find(Pilot)
-    assert pilot is not None
-    return summary.without(Pilot), in_order(pilot, summary, matrix.has_lengths)
+    pieces = summary.find(Pieces)
+    assert pieces is not None
+    pilot = in_order(Pilot.joined(pieces.pilots), summary, matrix.has_lengths)
+    return summary.without(Pieces), pilot
 
 
 @dataclass(frozen=True)

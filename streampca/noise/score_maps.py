@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import dask.array as da
 import numpy as np
+import scipy.ndimage
 
 from streampca.engine.maps import Mapped
 from streampca.kernels import smoothing
@@ -24,6 +25,7 @@ _SURE_GAIN = 0.5
 @dataclass(frozen=True)
 class _Filter:
     basis: Basis
+    noise: NoiseModel
     axes: tuple[int, ...]
     by_lag: tuple[Array, ...] | None
     """For each of the axes, the correlations of the noise. None if it is independent."""
@@ -40,18 +42,27 @@ class _Filter:
         gains = np.minimum(basis.gains / np.maximum(signal_share, 1e-3), 1).astype(dtype)
         noise = deviation, levels, self.by_lag, self.by_slice
         if which.all():
-            return smoothing.smooth(scores, self.axes, *noise) * gains
-        result = basis.shrunk(scores, levels)
-        if which.any():
-            filtered = smoothing.smooth(scores[..., which], self.axes, *noise)
-            result[..., which] = filtered * gains[which]
-        return result
+            result = smoothing.smooth(scores, self.axes, *noise) * gains
+        else:
+            result = self.noise.shrunk(basis, scores, levels)
+            if which.any():
+                filtered = smoothing.smooth(scores[..., which], self.axes, *noise)
+                result[..., which] = filtered * gains[which]
+        return self._with_totals_of(scores, result) if self.noise.quantum else result
+
+    def _with_totals_of(self, noisy: Array, clean: Array) -> Array:
+        """The filter favours quiet windows, in counts the dark ones. That is made good."""
+        total = np.dot(self.basis.synthesis, self.basis.unit).astype(clean.dtype)
+        lost = np.nan_to_num(np.dot(noisy - clean, total))
+        side = smoothing.window(len(self.axes)) + 1
+        lost = scipy.ndimage.uniform_filter(lost, side, axes=self.axes)
+        return clean + lost[..., None] * total / max(np.dot(total, total), 1e-30)
 
 
 def _filter_for(basis: Basis, noise: NoiseModel, axes: tuple[int, ...], ndim: int) -> _Filter:
     everything = np.ones(len(basis.variance), bool)
     if len(noise.coherence) != ndim:  # The fit did not see samples in this shape.
-        return _Filter(basis, axes, None, everything, by_slice=False)
+        return _Filter(basis, noise, axes, None, everything, by_slice=False)
     pairs = [
         noise.sample_correlation[axis] if noise.sample_correlation else (0, 0) for axis in axes
     ]
@@ -61,10 +72,10 @@ def _filter_for(basis: Basis, noise: NoiseModel, axes: tuple[int, ...], ndim: in
     room = np.array([1 - one for one, _ in pairs])[:, None]
     coherent = (leads / room).max(axis=0) > _COHERENT
     if (room == 1).all():
-        return _Filter(basis, axes, None, coherent)
+        return _Filter(basis, noise, axes, None, coherent)
     # The fit picks the smoothest part of shared noise as weak components. A filter would keep it.
     by_lag = tuple(correlations_by_lag(*pair) for pair in pairs)
-    return _Filter(basis, axes, by_lag, coherent & (basis.gains > _SURE_GAIN))
+    return _Filter(basis, noise, axes, by_lag, coherent & (basis.gains > _SURE_GAIN))
 
 
 def smoothed(

@@ -11,7 +11,7 @@ import scipy.special
 
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array
-from streampca.kernels.spikes import Found, deviations
+from streampca.kernels.spikes import Found, from_sizes
 
 _SURE_SPIKE, _LEAST_SPIKES = 7, 3
 """So many values must stand out by so many deviations, in different features and samples."""
@@ -65,7 +65,7 @@ class Sightings:
     def are_spikes(self, tolerated: Array) -> bool:
         """Whether enough of them are in different places."""
         sure = self.is_highest & (self.heights > tolerated[self.features])
-        return len(np.unique(self.features[sure] // 4)) >= _LEAST_SPIKES
+        return _are_scattered(self.features[sure])
 
 
 def _count_alike(logs: Array) -> Array:
@@ -75,9 +75,14 @@ def _count_alike(logs: Array) -> Array:
 
 
 def may_have_spikes(residual: Array) -> bool:
-    peaks = np.maximum(residual.max(axis=1), -residual.min(axis=1))
-    limit = min(_SURE_SPIKE - 1, 0.4 * residual.shape[1] ** 0.75)
-    return bool(np.count_nonzero(peaks > limit * deviations(residual)) >= _LEAST_SPIKES)
+    sizes = np.abs(residual)
+    limit = min(_SURE_SPIKE, 0.4 * residual.shape[1] ** 0.75)
+    rows = np.flatnonzero(sizes.max(axis=1) > limit * from_sizes(sizes))
+    return _are_scattered(sizes[rows].argmax(axis=1))
+
+
+def _are_scattered(features: Array) -> bool:
+    return len(np.unique(features // 4)) >= _LEAST_SPIKES
 
 
 def owns_components(scores: Array) -> bool:

@@ -12,7 +12,7 @@ from streampca.engine.projection import Projection
 from streampca.kernels.accumulators import Jumps
 from streampca.kernels.basis import Basis
 from streampca.kernels.block_summary import Recipe, summarise
-from streampca.kernels.buffers import Array, result_dtype
+from streampca.kernels.buffers import Array, pick, result_dtype
 from streampca.kernels.noise import FLOOR
 from streampca.kernels.pilot import Pilot
 from streampca.kernels.sample_correlation import redundancy
@@ -28,7 +28,10 @@ from streampca.noise.setting import Setting
 from streampca.noise.spike_evidence import may_have_spikes, owns_components, rough_basis
 from streampca.noise.whitened import Whitened
 
-_LEAST_SAMPLES = 32
+_LEAST_SAMPLES, _ENOUGH = 32, 1500
+"""Samples: for any study at all, and for a figure that need only be right to a few per cent."""
+_SINGLE_RANGE = 1e4
+"""Values of up to so many deviations of the noise keep enough of it in float32."""
 _SPIKE_THRESHOLD = 4.0
 _MOSTLY_ZERO = 0.2
 """A feature with this share of zeros is sparse by nature, and its other values are no spikes."""
@@ -36,6 +39,12 @@ _FAR_TAIL = 2.5
 """How many times the step from the median to the 95% point is taken again, on a log scale."""
 _WORTH_KEEPING = 2.2
 """Times what the usual sample loses. To keep one whole pays once its signal outweighs its noise."""
+
+
+def _has_heavy_tails(values: Array) -> bool:
+    """Whether those beyond five deviations hold half of the variance."""
+    squares = values.astype(np.float64) ** 2
+    return bool(squares[squares > 25 * squares.mean()].sum() > squares.sum() / 2)
 
 
 @dataclass(frozen=True)
@@ -104,7 +113,8 @@ class Study:
         all_pairs, summary = summary.coverage.counted - 1, summary.without(Jumps)
         if not len(earlier) or correlation > evidence.MOST_CORRELATION:
             return summary
-        steps = np.subtract(self.values[later], self.values[earlier], dtype=np.float64)
+        some = slice(None, None, -(-len(earlier) // _ENOUGH))
+        steps = np.subtract(self.values[later[some]], self.values[earlier[some]], dtype=np.float64)
         mean_square = np.nan_to_num(np.einsum("ij,ij->j", steps, steps)) / len(steps)
         chance = 3 / math.sqrt(len(steps)) - 3 / math.sqrt(max(all_pairs, len(steps)))
         jumps = mean_square * all_pairs * (1 + chance) / (1 - correlation)
@@ -125,6 +135,18 @@ class Study:
 
     def _with_values(self, values: Array) -> Study:
         return replace(self, pilot=replace(self.pilot, pilot_values=values))
+
+    def in_single(self, fit: Whitened) -> Study:
+        """In float32, which halves the time, where the noise is well above its rounding."""
+        varying = fit.summary.variance > 0
+        size = np.abs(fit.summary.sums.means).max(axis=0) + np.sqrt(fit.summary.variance)
+        noise = np.sqrt(fit.levels.variance[varying])
+        safe = (
+            (size[varying] < _SINGLE_RANGE * noise).all()
+            and noise.min() > 1e-12
+            and size.max() < 1e12
+        )
+        return self._with_values(self.values.astype(np.float32, copy=False)) if safe else self
 
     def without_background(self, basis: Basis, setting: Setting) -> Study:
         """This study itself, unless samples of zeros lie apart from the others."""
@@ -202,6 +224,8 @@ class Study:
             {} if shares is None else {a: shares for a in range(len(self.shape)) if a != axis}
         )
         correlation = evidence.sample_correlation(even, self.around, along_stripes)
+        if fit.levels.under_smooth_signal:  # What a few components leave of it is still signal.
+            correlation = ()
         if axis is None:  # The stripes of few lines are components, and leave no residual.
             axis = evidence.axis_of_striped_scores(cleaned.scores, self.around)
         unevenness = 1.0
@@ -255,15 +279,19 @@ class Study:
         noise = replace(
             noise, coherence=evidence.coherence(cleaned.scores, basis, noise, self.around)
         )
+        if noise.quantum and noise.directions and _has_heavy_tails(cleaned.scores[:, 0]):
+            # A few bright samples would lose more by shrinking than all the others gain.
+            basis = replace(basis, gains=np.r_[1, basis.gains[1:]])
+            noise = replace(noise, directions=basis)
         if fit.setting.quantum is not None:
             near_zero = self.values.min(axis=0) < 4 * np.sqrt(fit.levels.variance)
             noise = replace(noise, counts=bool(near_zero.any()))
         if fit.setting.problem.count != "auto":
             return noise
-        estimate = basis.restore(
-            basis.shrunk(cleaned.scores, cleaned.levels), groups, cleaner.projection.dtype
-        )
-        usual, high = np.quantile(cleaner.removed(cleaned.values, estimate), [0.5, 0.95])
+        some = slice(None, None, -(-len(self.values) // _ENOUGH))
+        shrunk = noise.shrunk(basis, cleaned.scores[some], pick(cleaned.levels, some))
+        estimate = basis.restore(shrunk, pick(groups, some), cleaner.projection.dtype)
+        usual, high = np.quantile(cleaner.removed(cleaned.values[some], estimate), [0.5, 0.95])
         if usual <= 0:
             return noise
         return replace(

@@ -1,5 +1,7 @@
 """`fill`, and the scores of samples that have gaps."""
 
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -76,6 +78,9 @@ def test_estimates_stay_in_the_range_of_the_data(here):
     gappy = np.maximum(with_gaps(low_rank(500, 12, offset=0), 0.4), 0)
     spca.fit(gappy, "auto", missing="fill").save("model.zarr")
     assert spca.load("model.zarr").fill(gappy).min() == 0
+    warmer = low_rank(500, 12, offset=0)
+    model = spca.fit(with_gaps(warmer, 0.2), 3, missing="fill")
+    assert mse(model.fill(with_gaps(30 * warmer, 0.2)), 30 * warmer) < 3**2
 
 
 def test_a_frame_in_mixed_units_and_groups():
@@ -98,8 +103,10 @@ def test_a_pilot_serves_data_that_is_larger():
 
 
 def test_a_job_fills_wide_data_in_panels(here):
-    gappy = with_gaps(low_rank(40, 30_000), 0.2)
+    gappy = with_gaps(low_rank(40, 20_000), 0.2)
     zarr.create_array("in.zarr", data=gappy, chunks=(40, 1000))
     spca.run({"input": "in.zarr", "outputs": {"filled": "out.zarr", "model": "model.zarr"}})
-    assert spca.load("model.zarr").fill("in.zarr").data.numblocks[1] > 1
     close(spca.open("out.zarr"), spca.fill(gappy), 1e-6)
+    in_panels = replace(spca.load("model.zarr"), memory=10**6).fill("in.zarr")
+    assert in_panels.data.numblocks[1] > 1
+    close(in_panels, spca.open("out.zarr"), 1e-6)

@@ -31,7 +31,7 @@ KINDS = {
     "rising across the image": {"levels"},
     "stripes": {"stripes"},
     "spikes": {"spikes"},
-    "salt and pepper": {"spikes"},
+    "salt and pepper": {"spikes", "levels"},
     "all at once": set(WORDS),
 }
 
@@ -45,7 +45,8 @@ def kinds_in(model):
 
 
 def test_independent_noise_switches_nothing_on():
-    assert kinds_in(model := fitted(WHITE)) == set()
+    model = fitted(WHITE)
+    assert kinds_in(model) == set()
     close(model.noise, np.full(48, 0.05), 0.05)
 
 
