@@ -31,6 +31,11 @@ def test_the_shorthands_equal_the_python_calls():
         said("transform in.zarr no.npy --model model.zarr --scale std")
     said("denoise in.zarr clean.nc --feature-dims band")
     close(spca.open("clean.nc"), spca.denoise(data, feature_dims="band"), 1e-6)
+    said("denoise in.zarr known.nc --feature-dims band --noise 0.2")
+    close(spca.open("known.nc"), spca.denoise(data, feature_dims="band", noise=0.2), 1e-6)
+    spca.write(gappy := data.where(data < data.quantile(0.99).item()), "gappy.nc")
+    said("fill gappy.nc filled.nc --feature-dims band")
+    close(spca.open("filled.nc"), spca.fill(gappy, feature_dims="band"), 1e-6)
     said("compress in.zarr few.zarr -k 3 --feature-dims band")
     close(spca.open("few.zarr"), model.denoise(data), 1e-6)
     summary = json.loads(

@@ -18,6 +18,7 @@ from streampca.engine.passes import Pass
 from streampca.kernels.accumulators import Extremes, Rounding
 from streampca.kernels.block_moments import product_rows
 from streampca.kernels.block_summary import Recipe, summarise
+from streampca.kernels.pilot import Pieces
 from streampca.kernels.precision import CHANCE, allowed_rounding, lasting_rounding
 from streampca.kernels.summary import Summary, merge
 
@@ -28,7 +29,12 @@ _QUICK_TO_SAVE = 512
 @sizeof.register(Summary)
 def _sizeof(summary: Summary) -> int:
     """dask would take a dataclass for a few bytes, and move it about freely."""
-    return sum(map(sizeof, summary.to_arrays().values()))
+    pieces = summary.find(Pieces) or Pieces(())
+    arrays = [
+        *summary.without(Pieces).to_arrays().values(),
+        *(x.pilot_values for x in pieces.pilots),
+    ]
+    return sum(map(sizeof, arrays))
 
 
 @dataclass(frozen=True)

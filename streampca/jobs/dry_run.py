@@ -84,10 +84,10 @@ class Forecast:
 
 def _plan_and_preview(located: LocatedJob) -> tuple[Plan, Preview]:
     job, inputs = located.job, located.inputs
-    count, m, sample_dims = inputs.fit_options.n_components, None, None
+    count, m, sample_dims, noise = inputs.fit_options.n_components, None, None, None
     if job.model:
         model = given_model(inputs)
-        count, m = model.n_components, model.space.size
+        count, m, noise = model.n_components, model.space.size, model.noise_model
         if not any(output.takes_scores for output in job.asked):
             sample_dims = LabelledMatrix.matched(
                 inputs.data(0), model.space, None
@@ -101,7 +101,9 @@ def _plan_and_preview(located: LocatedJob) -> tuple[Plan, Preview]:
     m = m or plan.n_features
     k = count if isinstance(count, int) else min(m, plan.n_samples)
     tiles, dtype = Tiles.of(matrix), result_dtype(matrix.dtype)
-    return plan, Preview(inputs, tiles, fit_finds_range(located), matrix.geometry.n, m, k, dtype)
+    return plan, Preview(
+        inputs, tiles, fit_finds_range(located), matrix.geometry.n, m, k, dtype, noise
+    )
 
 
 def forecast(located: LocatedJob) -> Forecast:

@@ -2,7 +2,7 @@
 
 The components were fitted to the training samples, so those have larger scores and smaller
 residuals than new ones. How much is found by leaving out an average sample: one whose score on
-every component is that component's deviation. This needs only the eigenvalues (after Mestre 2008).
+every component is that component's deviation. This needs only the eigenvalues.
 """
 
 from __future__ import annotations

@@ -133,5 +133,5 @@ class Spikes:
                 active, left, marked, sizes, noise, highest = (
                     each[going] for each in (active, left, marked, sizes, noise, highest)
                 )
-        narrow = ~_in_long_runs(found.heights)
+        narrow = ~_in_long_runs(np.abs(found.heights))
         return found if narrow.all() else Found(*(each[narrow] for each in found))

@@ -113,7 +113,7 @@ def plan_for(
     studied = problem.scale == "noise" and estimate.is_studied(geometry, problem)
     held_bytes = pilot_bytes(geometry.n, geometry.m) if studied else 0
     if problem.missing == "fill":
-        held_bytes += min(gaps.PILOT_BYTES, 48 * geometry.n * geometry.m)
+        held_bytes += gaps.held_bytes(geometry)
 
     def route_by(choice: SolverName) -> Route:
         return choose_route(geometry, problem, choice, budget, repair_bytes, held_bytes)
@@ -125,7 +125,7 @@ def plan_for(
             moments = route_by("covariance")
         steps = (*estimate.noise_passes(geometry, problem, route, moments), *steps)
     if studied and (moments or route.solver.gathers_moments):
-        notes.append(estimate.NOTE)
+        notes += [estimate.NOTE, *([estimate.WIDE_NOTE] if moments else [])]
     if problem.missing == "fill":
         notes.append(gaps.NOTE)
     return Plan(geometry.n if counted else -1, geometry.m, route, steps, moments, "; ".join(notes))

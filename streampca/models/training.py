@@ -45,7 +45,8 @@ def _needs_lengths(scene: LabelledMatrix, options: FitOptions) -> bool:
     if scene.matrix.has_lengths:
         return False
     wide = scene.space.size > _WIDEST_UNCOUNTED or not allows_moments(options.solver)
-    return wide or options.sample_weights is not None
+    has_pilot = options.scale == "noise" or options.missing == "fill"
+    return wide or has_pilot or options.sample_weights is not None
 
 
 def training_matrix(scenes: Scenes, options: FitOptions) -> LabelledMatrix:

@@ -54,24 +54,21 @@ class Cleaner:
     def _surprise(self) -> Surprise:
         return Surprise.of(self.projection.basis, self.projection.dtype)
 
-    def _spikes_in(self, values: Array, groups: Array | None) -> Found:
-        projection, spikes, levels = self.projection, self.noise.spikes, self.noise.sample_levels
-        assert spikes is not None
-        standard = projection.basis.standardise(values, groups, projection.dtype)
-        if len(rows := np.flatnonzero(~np.isfinite(row_sums(standard)))):
-            standard[rows] = self._without_gaps(values, groups, standard, rows)
-        return spikes.find(standard, self._surprise, math.sqrt(levels.least) if levels else 1.0)
+    def standardised(self, values: Array, groups: Array | None) -> Array:
+        """With any gaps filled, if that is asked for. Otherwise a sample with gaps keeps them."""
+        projection, basis = self.projection, self.projection.basis
+        standard = basis.standardise(values, groups, projection.dtype)
+        if projection.missing == "fill" and not np.isfinite(row_sums(standard)).all():
+            estimate = np.dot(projection.scores(values, groups), basis.synthesis)
+            np.copyto(standard, estimate, where=np.isnan(standard), casting="unsafe")
+        return standard
 
-    def _without_gaps(
-        self, values: Array, groups: Array | None, standard: Array, rows: Array
-    ) -> Array:
-        """These rows of `standard` with their gaps filled, or as zeros if that is not asked for."""
-        if self.projection.missing != "fill":
-            return np.zeros(1)
-        estimate = np.dot(
-            self.projection.scores(values, groups)[rows], self.projection.basis.synthesis
-        )
-        return np.nan_to_num(np.where(np.isnan(standard[rows]), estimate, standard[rows]))
+    def _spikes_in(self, values: Array, groups: Array | None) -> Found:
+        spikes, levels = self.noise.spikes, self.noise.sample_levels
+        assert spikes is not None
+        standard = self.standardised(values, groups)
+        standard[~np.isfinite(row_sums(standard))] = 0
+        return spikes.find(standard, self._surprise, math.sqrt(levels.least) if levels else 1.0)
 
     def clean(
         self, values: Array, groups: Array | None, stripes: Array | None = None, whole: bool = False

@@ -15,7 +15,7 @@ from streampca.engine.passes import Pass
 from streampca.engine.projection import restored, scores_of
 from streampca.kernels.bad_values import BadValue
 from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array, Columns, cached_rows, dense, pick, runs
+from streampca.kernels.buffers import Array, Columns, cached_rows, dense, pick, row_sums, runs
 from streampca.kernels.stripes import line_offsets
 from streampca.noise.cleaning import Cleaned, Cleaner
 from streampca.noise.model import NoiseModel
@@ -61,11 +61,10 @@ def _denoise(cleaner: Cleaner, tile: Tile) -> Array:
 
 def _standardised(cleaner: Cleaner, tile: Tile) -> Array:
     """Without spikes. Gaps and the background are NaN."""
-    basis, dtype = cleaner.projection.basis, cleaner.projection.dtype
-    result = np.empty(tile.values.shape, dtype, tile.order)
+    result = np.empty(tile.values.shape, cleaner.projection.dtype, tile.order)
     for rows in _runs(tile):
         values = _cleaned(cleaner, tile, rows).values if cleaner.noise.spikes else tile.values[rows]
-        result[rows] = basis.standardise(values, pick(tile.groups, rows), dtype)
+        result[rows] = cleaner.standardised(dense(values), pick(tile.groups, rows))
         if cleaner.noise.background:
             result[rows][cleaner.is_background(dense(tile.values[rows]))] = np.nan
     return result
@@ -74,7 +73,7 @@ def _standardised(cleaner: Cleaner, tile: Tile) -> Array:
 def _line_totals(cleaner: Cleaner, axis: int, tile: Tile) -> Array:
     """(lines in the tile, m + 1): each line's sum of standardised samples, and their count."""
     values = _standardised(cleaner, tile)
-    whole = ~np.isnan(values).any(axis=1)
+    whole = np.isfinite(row_sums(values))
     values[~whole] = 0
     shape = tuple(span.stop - span.start for span in tile.samples.box)
     others = tuple(each for each in range(len(shape)) if each != axis)

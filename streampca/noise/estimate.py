@@ -26,7 +26,8 @@ from streampca.solvers.problem import Problem, Solution
 
 _MOST_STUDIED = 4096
 """Features. The pilot of more has too few samples, and fitting again would take too long."""
-NOTE = "one more if there are spikes, stripes, uneven noise or a background"
+NOTE = "one more if there are spikes, uneven noise or a background, and two to remove stripes"
+WIDE_NOTE = "up to four more fits if neighbouring samples share their noise"
 """What plans say of the passes."""
 
 
@@ -70,35 +71,35 @@ def solve_whitened(
 ) -> Fitted:
     """`moments` is the route to the covariance, if that fits in memory."""
     geometry, problem = matrix.geometry, setting.problem
-    moments = route if route.solver.gathers_moments else moments
-    studied = moments is not None and is_studied(geometry, problem)
+    whole_numbers = matrix.dtype.kind in "iub"
 
     def solve(asked: Problem) -> Solution:
         return route.solver.solve(matrix, route, asked, None)
 
-    def from_moments(summary: Summary, setting: Setting) -> Whitened:
-        fit = Whitened.from_moments(summary, setting)
-        return fit if route is moments else replace(fit, solve=solve)
+    def from_moments(by: Route, final: Solve | None) -> Fitted:
+        (step,), fit = by.passes, partial(Whitened.from_moments, final=final)
+        if not is_studied(geometry, problem):
+            summary = summary_of(matrix, step, SummaryFold(problem.recipe()), checkpoint)
+            return _without_pilot(fit, summary, setting, whole_numbers)
+        summary, pilot = piloting.moments_and_pilot(matrix, step, problem, checkpoint)
+        if not len(pilot.pilot_values):
+            return _without_pilot(fit, summary, setting, whole_numbers)
+        return fit_with_pilot(matrix, step, fit, summary, pilot, setting)
 
-    first, pilot = None, None
-    if not (moments and (route is moments or _needs_moments(geometry, geometry.m))):
-        first = solve(probe_of(problem))  # Scaled by the ceiling, which each panel knows by itself.
-        varying = int((first.summary.variance > 0).sum())
-        if moments and _needs_moments(geometry, varying):
-            first = None
-    fit: Fit = from_moments
-    if first is not None:
-        summary, fit = first.summary, partial(Whitened.of, solve, first=first)
-        if moments and studied:
-            pilot = piloting.pilot_alone(matrix, _pilot_pass(moments), summary)
-    elif moments and studied:
-        summary, pilot = piloting.moments_and_pilot(matrix, moments.passes[0], problem, checkpoint)
-    elif moments:
-        summary = summary_of(matrix, moments.passes[0], SummaryFold(problem.recipe()), checkpoint)
+    if route.solver.gathers_moments:
+        return from_moments(route, None)
+    if moments and _needs_moments(geometry, geometry.m):
+        return from_moments(moments, solve)
 
-    if moments and pilot is not None and len(pilot.pilot_values):
-        return fit_with_pilot(matrix, moments.passes[0], fit, summary, pilot, setting)
-    return _without_pilot(fit, summary, setting, matrix.dtype.kind in "iub")
+    first = solve(probe_of(problem))  # Scaled by the ceiling, which each panel knows by itself.
+    if moments and _needs_moments(geometry, int((first.summary.variance > 0).sum())):
+        return from_moments(moments, solve)  # Few of the features vary.
+    fit = partial(Whitened.by_passes, solve, first)
+    if moments and is_studied(geometry, problem):
+        pilot = piloting.pilot_alone(matrix, _pilot_pass(moments), first.summary)
+        if len(pilot.pilot_values):
+            return fit_with_pilot(matrix, moments.passes[0], fit, first.summary, pilot, setting)
+    return _without_pilot(fit, first.summary, setting, whole_numbers)
 
 
 def _without_pilot(fit: Fit, summary: Summary, setting: Setting, whole_numbers: bool) -> Fitted:

@@ -14,7 +14,7 @@ from streampca.engine.matrix import Matrix, Tile
 from streampca.engine.panels import panel_tiling, stacked
 from streampca.engine.passes import Pass
 from streampca.engine.projection import Projection, scores_of
-from streampca.engine.tiling import Home
+from streampca.engine.tiling import Geometry, Home
 from streampca.kernels.bad_values import BadValue
 from streampca.kernels.basis import FLOAT64, Basis
 from streampca.kernels.buffers import Array, Columns, dense, runs
@@ -27,12 +27,17 @@ from streampca.solvers.interface import Route
 
 REPAIR_BYTES = 20
 """For each value of a block whose gaps are filled: its estimate, the result, and the masks."""
-PILOT_BYTES = 200 * 10**6
+_PILOT_BYTES = 200 * 10**6
 """The most that the pilot and its factor model take."""
 _LINES_PER_FACTOR, _MOST_REFITS = 40, 8
 """A pilot with fewer samples or features is too small to trust, so the fit fills the gaps anew."""
 NOTE = "two or three more if there are gaps, or many more if the data is also large both ways"
 """What plans say of the passes."""
+
+
+def held_bytes(geometry: Geometry) -> int:
+    """For the pilot."""
+    return min(_PILOT_BYTES, 48 * geometry.n * geometry.m)
 
 
 def solve_filled(
@@ -45,23 +50,24 @@ def solve_filled(
     except BadValue as bad:
         if bad.kind != "gap":
             raise
-    wide = matrix.has_lengths and matrix.geometry.m > matrix.geometry.n
+    wide = matrix.geometry.m > matrix.geometry.n
     seen = observe(matrix, route.passes[-1], problem, wide)
-    count = problem.count if isinstance(problem.count, int) else None
-    choice = hiding.choose(seen.pilot, count, wide)
-    # Estimates are no part of the data's range.
-    setting = setting.asking(replace(problem, extremes=False, most=choice.count))
-    if wide:
-        fitted = solve(_filled_by_features(matrix, seen, choice.factors), setting)
-    else:
-        fitted = solve(
-            _filled(matrix, route, _over_features(choice.factors, seen.basis), seen.limits), setting
-        )
+    problem = replace(problem, extremes=False)  # Estimates are no part of the data's range.
+    if min(seen.pilot.shape) < 2 or not np.nan_to_num(seen.pilot).any():  # Only means are known.
+        return solve(_filled(matrix, route, seen.basis, seen.limits), setting.asking(problem))
 
-    lines = seen.pilot.shape[wide]
-    for _ in range(
-        _MOST_REFITS if seen.share < 1 and lines < _LINES_PER_FACTOR * choice.count else 0
-    ):
+    choice = hiding.choose(
+        seen.pilot, problem.count if isinstance(problem.count, int) else None, wide
+    )
+    setting = setting.asking(replace(problem, most=choice.count))
+    if wide:
+        repaired = _filled_by_features(matrix, seen, choice.factors)
+    else:
+        repaired = _filled(matrix, route, _over_features(choice.factors, seen.basis), seen.limits)
+    fitted = solve(repaired, setting)
+
+    pilot_is_small = seen.share < 1 and seen.pilot.shape[wide] < _LINES_PER_FACTOR * choice.count
+    for _ in range(_MOST_REFITS if pilot_is_small else 0):
         before = fitted.solution.basis.truncate(hiding.MOST_FACTORS)
         fitted = solve(_filled(matrix, route, before, seen.limits), setting)
         if _has_settled(before.variance, fitted.solution.basis.variance[: hiding.MOST_FACTORS]):
@@ -109,6 +115,8 @@ def _repaired(matrix: Matrix, basis: Basis, limits: Array) -> Matrix:
 
 
 def _repair(projection: Projection, limits: Array, tile: Tile) -> Tile:
+    if tile.weights is not None and not tile.weights.all():  # Such samples may hold anything.
+        tile = replace(tile, values=np.where(tile.weights[:, None] > 0, dense(tile.values), np.nan))
     if not (np.isnan(dense(tile.values)) & projection.basis.present).any():
         return tile
     return replace(tile, values=projection.fill(limits, tile))

@@ -21,6 +21,7 @@ from streampca.solvers.problem import Problem
 
 _PILOT_LINES, _PILOT_VALUES = 6000, (2**19, 2**22)
 """The pilot has so many samples or, of wide data, features; but between so many values."""
+_MOST_BOOST = 100
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class _Observe:
 
     def _part(self, tile: Tile) -> _Part:
         values = dense(tile.values)
+        if tile.weights is not None and not tile.weights.all():  # Such samples may hold anything.
+            values = np.where(tile.weights[:, None] > 0, values, np.nan)
         with tile.located():
             refuse_infinity(values)
         labels = np.zeros(len(values), int) if tile.groups is None else tile.groups
@@ -55,6 +58,7 @@ class _Observe:
         weight = sums_by(labels, ~absent, self.groups, weights)
         total = sums_by(labels, np.where(absent, 0, values), self.groups, weights)
         pilot = pilot_of(self.share, replace(tile, values=values[:, self.columns]))
+        pilot = pilot.rows(~np.isnan(pilot.pilot_values).all(axis=1))
         return _Part(weight, total, Extremes.of(values), [pilot])
 
     def __call__(self, tiles: Iterable[Tile]) -> _Part:
@@ -83,6 +87,8 @@ class Observed:
         """
         present = self.basis.present
         lows, highs = np.sort(self.ends[0, present])[:4], -np.sort(-self.ends[1, present])[:4]
+        if not len(lows):
+            return self.ends
         return np.clip(
             2 * self.ends - self.ends[::-1], 2 * lows[0] - lows[-1], 2 * highs[0] - highs[-1]
         )
@@ -110,8 +116,18 @@ def _factor(problem: Problem, ends: Array, present: Array) -> Array:
 
 
 def observe(matrix: Matrix, step: Pass, problem: Problem, wide: bool) -> Observed:
+    """One pass, or two if so much is masked that the pilot has too little."""
     n, m = matrix.geometry.n, matrix.geometry.m
-    share = min(float(np.clip(_PILOT_LINES * min(n, m), *_PILOT_VALUES)) / (n * m), 1)
+    values = float(np.clip(_PILOT_LINES * min(n, m), *_PILOT_VALUES))
+    seen = _observe(matrix, step, problem, wide, min(values / (n * m), 1))
+    if seen.share < 1 and seen.pilot.size < values / _MOST_BOOST**0.5:
+        boost = min(values / max(seen.pilot.size, 1), _MOST_BOOST)
+        return _observe(matrix, step, problem, wide, min(seen.share * boost, 1))
+    return seen
+
+
+def _observe(matrix: Matrix, step: Pass, problem: Problem, wide: bool, share: float) -> Observed:
+    m = matrix.geometry.m
     in_pilot = scrambled(np.arange(m) // PATCH) < (share if wide else 1)
     weight, total = np.zeros((2, problem.groups, m))
     ends, pieces = np.full((2, m), np.nan), list[tuple[Array, Pilot]]()
@@ -126,10 +142,7 @@ def observe(matrix: Matrix, step: Pass, problem: Problem, wide: bool) -> Observe
         total[:, columns] += part.total
         ends[:, columns] = Extremes(ends[:, columns]).merged(part.ends).extremes
         own = np.arange(m)[columns][in_pilot[columns]]
-        for piece in part.pilots:
-            if not matrix.has_lengths:  # Each partition counts from 0.
-                piece = replace(piece, pilot_positions=piece.pilot_positions + len(pieces) * 2**40)
-            pieces.append((own, piece))
+        pieces.extend((own, piece) for piece in part.pilots)
 
     run_fold(matrix, replace(step, purpose="finding means"), fold_for, add)
     present = weight.sum(axis=0) > 0

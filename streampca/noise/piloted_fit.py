@@ -49,9 +49,8 @@ def fit_with_pilot(
     matrix: Matrix, step: Pass, fit: Fit, summary: Summary, pilot: Pilot, setting: Setting
 ) -> Fitted:
     """`step` is a pass over whole samples, which is taken if the pilot shows a need for it."""
-    shape = step.tiling.rows.shape if matrix.has_lengths else (len(pilot.pilot_values),)
     setting = replace(setting, quantum=count_quantum(pilot.pilot_values, summary.coverage.present))
-    everything = Study(pilot, shape)
+    everything = Study(pilot, step.tiling.rows.shape)
     found = fit(everything.with_jumps(summary), setting)
     everything = everything.in_single(found)
     study = everything.without_background(found.signal, setting)

@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca.engine.checkpoints import Checkpoint
 from streampca.engine.folds import run_fold
-from streampca.engine.matrix import UNKNOWN_ROWS, Matrix, Tile
+from streampca.engine.matrix import Matrix, Tile
 from streampca.engine.passes import Pass
 from streampca.engine.summaries import SummaryFold, summary_of
 from streampca.kernels.buffers import Array, dense
@@ -19,11 +19,7 @@ from streampca.solvers.problem import Problem
 
 
 def pilot_of(share: float, tile: Tile) -> Pilot:
-    if tile.samples.shape:
-        rows = picked_rows(tile.samples.box, tile.samples.shape, share)
-    else:  # A partition of a dask frame, which may be far longer than was assumed.
-        length = tile.values.shape[0]
-        rows = picked_rows((slice(0, length),), (length,), share * UNKNOWN_ROWS / max(length, 1))
+    rows = picked_rows(tile.samples.box, tile.samples.shape, share)
     if tile.weights is not None:
         rows = rows[tile.weights[rows] > 0]
     groups = np.zeros(len(rows), int) if tile.groups is None else tile.groups[rows]
@@ -49,13 +45,8 @@ def _share_of(matrix: Matrix) -> float:
     return pilot_share(matrix.geometry.n, matrix.geometry.m)
 
 
-def in_order(pilot: Pilot, summary: Summary, placed: bool = True) -> Pilot:
-    """By position, and without the samples that the moments left out.
-
-    Samples that are not `placed` stay in the order in which they came.
-    """
-    if not placed:
-        pilot = replace(pilot, pilot_positions=np.arange(len(pilot.pilot_values)))
+def in_order(pilot: Pilot, summary: Summary) -> Pilot:
+    """By position, and without the samples that the moments left out."""
     rows: Array = np.argsort(pilot.pilot_positions)
     if pilot.pilot_values.dtype.kind == "f" and np.isnan(pilot.pilot_values.sum()):
         has_gap = (np.isnan(pilot.pilot_values) & summary.coverage.present).any(axis=1)
@@ -69,9 +60,9 @@ def moments_and_pilot(
     """One pass. The pilot shows how neighbours differ, so the moments need not."""
     fold = _PilotingFold(replace(problem.recipe(), jumps=False), share=_share_of(matrix))
     summary = summary_of(matrix, step, fold, checkpoint)
-    pieces = summary.find(Pieces)
-    assert pieces is not None
-    pilot = in_order(Pilot.joined(pieces.pilots), summary, matrix.has_lengths)
+    none = Pilot(np.zeros((0, matrix.geometry.m)), np.arange(0), np.arange(0))
+    pieces = summary.find(Pieces)  # There are none if every sample was dropped.
+    pilot = in_order(Pilot.joined(pieces.pilots), summary) if pieces else none
     return summary.without(Pieces), pilot
 
 

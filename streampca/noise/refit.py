@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from dask.sizeof import sizeof
 
 from streampca.engine.folds import run_fold
 from streampca.engine.matrix import Matrix, Tile
@@ -110,6 +111,12 @@ class Gathered:
         sums = Sums(self.plain.weight, basis.shift, basis.offset + means * basis.unit, scatter)
         coverage = replace(first.coverage, samples=self.samples + first.coverage.dropped)
         return replace(first, sums=sums, coverage=coverage)
+
+
+@sizeof.register(Gathered)
+def _sizeof(part: Gathered) -> int:
+    """dask would take a dataclass for a few bytes, and move it about freely."""
+    return part.products.nbytes + part.lines.total.nbytes
 
 
 @dataclass(frozen=True)

@@ -156,7 +156,7 @@ class Study:
             return self
         if setting.quantum is not None:  # Sparse counts are often all 0 by chance.
             nearly = np.nansum(self.values[~zeros], axis=1) < 2.5 * setting.quantum
-            if nearly.sum() > 0.1 * zeros.sum():
+            if nearly.sum() > 0.1 * min(zeros.sum(), len(nearly)):
                 return self
         return replace(self, pilot=self.pilot.rows(~zeros))
 

@@ -42,19 +42,26 @@ class Whitened:
     """Each solution is found when it is first needed."""
 
     solve: Solve
+    """For the user's problem."""
     summary: Summary
     setting: Setting
     levels: Levels
+    first: Solution | None = None
+    """Without the covariance: the probe's solution under the noise's ceiling."""
 
     @classmethod
-    def of(
-        cls, solve: Solve, summary: Summary, setting: Setting, first: Solution | None = None
+    def by_passes(
+        cls, solve: Solve, first: Solution, summary: Summary, setting: Setting
     ) -> Whitened:
-        return cls(solve, summary, setting, feature_levels(solve, summary, setting, first))
+        return cls(solve, summary, setting, feature_levels(solve, summary, setting, first), first)
 
     @classmethod
-    def from_moments(cls, summary: Summary, setting: Setting) -> Whitened:
-        return cls.of(partial(decompose, summary), summary, setting)
+    def from_moments(
+        cls, summary: Summary, setting: Setting, final: Solve | None = None
+    ) -> Whitened:
+        """`final` is the solver that the user's problem is to have, if not that of the moments."""
+        solve = partial(decompose, summary)
+        return cls(final or solve, summary, setting, feature_levels(solve, summary, setting))
 
     @property
     def _is_correlated(self) -> bool:
@@ -68,7 +75,9 @@ class Whitened:
             return decorrelated(self.summary, probe_of(problem), self.levels)
         if problem.count == "auto" and problem.center and problem.weights is None:
             return self.solution.basis
-        return self.solve(self.levels.whitening(probe_of(problem))).basis
+        if self.first is not None:  # It is near enough, and another would take passes.
+            return self.first.basis
+        return decompose(self.summary, self.levels.whitening(probe_of(problem))).basis
 
     @cached_property
     def solution(self) -> Solution:

@@ -93,6 +93,14 @@ def test_stores_of_every_format_open_whole(version):
     assert found == json.loads((stores / "bounded.json").read_text())
 
 
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_models_of_every_format_denoise_as_they_did(version):
+    stores = ROOT / f"tests/stores/format-{version}"
+    model, kept = spca.load(stores / "denoising.zarr"), np.load(stores / "denoising.npz")
+    close(model.denoise(kept["noisy"]), kept["default"], 1e-5)
+    close(model.denoise(kept["noisy"], smooth=range(kept["noisy"].ndim - 1)), kept["smooth"], 1e-5)
+
+
 def test_the_valid_range_that_format_1_kept_erases_nothing():
     close(spca.open(STORES / "ranged.zarr"), B.clip(-3.3), 0.5 / 8)
 

@@ -94,6 +94,22 @@ def test_a_frame_in_mixed_units_and_groups():
     assert mse(spca.fill(data, center="season"), shifted) < 0.01
 
 
+def test_samples_of_no_weight_may_hold_anything():
+    gappy, weights = with_gaps(low_rank(300, 10), 0.1), np.arange(300) > 1
+    gappy[0], gappy[1] = np.inf, -9999
+    model = spca.fit(gappy, 3, missing="fill", sample_weights=weights)
+    close(model.components, spca.fit(gappy[2:], 3, missing="fill").components, 1e-3)
+    assert model.limits.min() > 0
+
+
+def test_data_with_next_to_nothing_in_it():
+    with pytest.raises(spca.StreamPCAError, match="constant"):
+        spca.fill(with_gaps(np.ones((50, 4)), 0.1))
+    masked = np.full((400_000, 3), np.nan)
+    masked[:30] = with_gaps(low_rank(30, 3, rank=1, noise=0.01), 0.05)
+    assert mse(spca.fill(masked)[:30], low_rank(30, 3, rank=1, noise=0.01)) < 1e-3
+
+
 def test_a_pilot_serves_data_that_is_larger():
     truth = low_rank(60_000, 16, noise=0.1).astype("f4")
     for values in truth, np.ascontiguousarray(truth.T):

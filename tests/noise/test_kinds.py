@@ -139,6 +139,26 @@ def test_counts(mean):
         assert mse(found, clean) < keenan_kotula(noisy.reshape(-1, 48), clean.reshape(-1, 48))
 
 
+def test_very_sparse_counts_are_no_background():
+    counts = np.random.default_rng(0).poisson(0.002, (4000, 30))
+    close(spca.fit(counts, "auto", noise="poisson").mean, counts.mean(axis=0))
+
+
+def test_stripes_go_from_a_scene_that_lacks_a_band():
+    model, scene = fitted(NOISY["stripes"], missing="fill"), NOISY["stripes"].copy()
+    scene[..., 5] = np.nan
+    assert mse(model.denoise(scene), CLEAN) < 1.1 * mse(model.denoise(NOISY["stripes"]), CLEAN)
+
+
+@pytest.mark.parametrize("shape", [(60, 1500), (600, 30)])
+@pytest.mark.parametrize("count", [3, "auto"])
+def test_plans_count_the_passes_of_a_wide_solver(here, shape, count):
+    zarr.create_array("in.zarr", data=low_rank(*shape), chunks=shape)
+    with Opens(here / "in.zarr/c") as reads:
+        spca.fit("in.zarr", count, scale="noise", solver="gram")
+    assert set(reads.values()) == {spca.plan("in.zarr", count, scale="noise", solver="gram").passes}
+
+
 def test_a_background_of_zeros_changes_nothing_and_stays():
     framed = np.pad(WHITE, [(20, 20), (30, 0), (0, 0)])
     model = fitted(framed)

@@ -36,10 +36,11 @@ def test_a_column_of_its_own_stays_but_a_band_of_pure_noise_goes(caplog):
 @pytest.mark.parametrize("beside_spikes", [False, True])
 @pytest.mark.parametrize("scattered", [False, True])
 @pytest.mark.parametrize("width", [0.4, 2, 10])
-def test_ten_pixels_of_a_rare_material_keep_their_contrast(width, scattered, beside_spikes):
+@pytest.mark.parametrize("height", [0.4, -0.4])
+def test_ten_pixels_of_a_rare_material_keep_their_contrast(height, width, scattered, beside_spikes):
     rng, contrast = (
         np.random.default_rng(0),
-        0.4 * np.exp(-(((np.arange(48) - 20) / width) ** 2) / 2),
+        height * np.exp(-(((np.arange(48) - 20) / width) ** 2) / 2),
     )
     where = (
         (rng.integers(0, 64, 10), np.arange(10) * 7)

@@ -25,6 +25,7 @@ from streampca.kernels.buffers import Array
 from streampca.layout.data import Data, Result
 from streampca.layout.labelled import LabelledMatrix
 from streampca.models.pca import Model
+from streampca.noise.model import NoiseModel
 from streampca.options import FitOptions, Options
 
 Made = Output[Json | None]
@@ -46,6 +47,8 @@ class Preview:
     k: int
     dtype: np.dtype
     """Of scores and reconstructions."""
+    noise: NoiseModel | None = None
+    """That of a saved model."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from streampca.engine.projection import residual_passes
 from streampca.jobs.outputs.interface import ArrayOutput, Draft, Materials, Preview
 from streampca.jobs.sections import Sections
 from streampca.layout.data import Result
+from streampca.noise.denoising import denoising_passes
 from streampca.options import AugmentOptions, DenoiseOptions, TransformOptions, for_denoising
 
 
@@ -36,6 +37,9 @@ class DenoisedOutput(ArrayOutput, DenoiseOptions):
 
     def array(self, materials: Materials, draft: Draft) -> Result:
         return job_denoised(materials)
+
+    def own_passes(self, preview: Preview) -> list[Pass]:
+        return denoising_passes(preview.tiles, preview.noise)
 
 
 def job_denoised(materials: Materials) -> Result:
