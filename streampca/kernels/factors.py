@@ -15,7 +15,7 @@ import scipy.sparse
 
 from streampca.kernels.buffers import Array, Block, runs
 
-_SETTLED, _MOST_STEPS = 1e-3, 200
+_SETTLED, _MOST_STEPS = 1e-3, 100
 """The fit ends when a step lowers the noise by less than this share."""
 _LEAST_NOISE = 1e-12
 """Of the values' mean square. It keeps the systems of data without noise solvable."""

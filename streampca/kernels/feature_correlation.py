@@ -113,8 +113,8 @@ def _left_by_a_few(covariance: Array) -> Array:
 
 def _signal_above(covariance: Array, noise: SharedNoise, dof: float) -> Array:
     """Each feature's variance in the components that stand well above the `noise`."""
-    forward, backward = roots(noise.correlation)
     size, edge = np.sqrt(noise.variance), (1 + np.sqrt(len(covariance) / dof)) ** 2
+    forward, backward = roots(noise.correlation)
     values, vectors = np.linalg.eigh(forward @ (covariance / size / size[:, None]) @ forward)
     strong = values > _STRONG * edge
     return np.dot(np.dot(backward, vectors[:, strong]) ** 2, values[strong] - 1) * noise.variance

@@ -25,6 +25,8 @@ def duplicates(correlation: Array) -> Array:
 
 
 _LEAST_INDEPENDENT, _MOST_TOTALS = 8, 3
+_SPREAD_OUT = 0.25
+"""A combination has a larger share than this in the direction that it leaves without variance."""
 
 
 class Inverse(NamedTuple):
@@ -60,9 +62,12 @@ def inverse(correlation: Array, size: Array) -> Inverse:
     none = Inverse(np.arange(m), np.arange(0), _precision(values, vectors), np.zeros((0, m)))
     if not len(gaps) or m - (count := gaps[-1] + 1) < _LEAST_INDEPENDENT:
         return none
+    if (vectors[:, :count] ** 2).sum(axis=1).max() < _SPREAD_OUT and count <= _MOST_TOTALS:
+        # A constraint on all features, such as a fixed sum, is no one feature's.
+        return none._replace(precision=_precision(values[count:], vectors[:, count:]))
     # An interpolated band has the largest coefficient in the data's units. A total has the same as
     # its parts, so the larger feature wins ties.
-    coefficients = np.linalg.qr(vectors[:, :count] / size[:, None] ** 0.9).Q.T
+    coefficients = np.linalg.qr(vectors[:, :count] / size[:, None] ** 0.7).Q.T
     _, order = scipy.linalg.qr(coefficients, mode="r", pivoting=True)
     dependent, independent = np.sort(order[:count]), np.sort(order[count:])
     precision = _precision(*np.linalg.eigh(correlation[np.ix_(independent, independent)]))

@@ -12,12 +12,14 @@ from streampca.kernels.buffers import Array, Columns, each_row, row_sums
 
 _MEAN_SIZE = np.sqrt(2 / np.pi)
 """Of Gaussian noise, over its deviation."""
-_MOST_ROUNDS, _SETTLED = 16, 1.0
+_MOST_ROUNDS, _SETTLED = 16, 1.5
 """A sample is done once its spikes are off by less than this many deviations."""
 _ECHO = 0.25
 """A spike pulls at the scores, and so at other features, by less than this share of its height."""
-_WIDEST = 7
+_WIDEST = 5
 """Features. What is wider is a peak of some material."""
+_SINGLE, _SINGLE_HEIGHT = np.dtype(np.float32), 1e4
+"""Spikes of up to so many deviations are measured closely enough in float32."""
 
 
 class Found(NamedTuple):
@@ -72,13 +74,24 @@ class Surprise:
         return each_row(np.multiply, sizes, self.diagonal**-0.5, sizes)
 
 
-def _in_long_runs(heights: Array) -> Array:
-    """Where more neighbouring features stand out together than a spike is wide."""
-    high = heights > _ECHO / 2 * heights.max(axis=1, keepdims=True)
-    starts = high[:, : max(high.shape[1] - _WIDEST, 0)].copy()
-    for step in range(1, _WIDEST + 1):
+def _has_run(high: Array, length: int) -> Array:
+    starts = high[:, : max(high.shape[1] - length + 1, 0)].copy()
+    for step in range(1, length):
         starts &= high[:, step : step + starts.shape[1]]
     return starts.any(axis=1)
+
+
+def _have_peaks(sizes: Array) -> Array:
+    """For each row: whether more neighbouring features stand out together than a spike is wide.
+
+    Two spikes may touch, so a run of under twice that must also have a single summit.
+    """
+    high = sizes > _ECHO / 2 * sizes.max(axis=1, keepdims=True)
+    found = _has_run(high, _WIDEST + 1)
+    high, sizes = high[found], sizes[found]
+    summits = high[:, 1:-1] & (sizes[:, 1:-1] > sizes[:, :-2]) & (sizes[:, 1:-1] >= sizes[:, 2:])
+    found[found] = (summits.sum(axis=1) <= 1) | _has_run(high, 2 * _WIDEST)
+    return found
 
 
 @dataclass(frozen=True)
@@ -110,9 +123,13 @@ class Spikes:
         sizes = surprise.sizes(left)
         noise, highest = self._limits(sizes, least)
         rows = np.flatnonzero(highest > self.threshold * noise)
-        found = Found(rows, np.zeros((len(rows), left.shape[1]), left.dtype), noise[rows])
+        dtype = _SINGLE if highest.max(initial=0) < _SINGLE_HEIGHT else left.dtype
+        found = Found(rows, np.zeros((len(rows), left.shape[1]), dtype), noise[rows])
+        surprise = Surprise(*(each.astype(dtype, copy=False) for each in vars(surprise).values()))
         active, marked = np.arange(len(rows)), np.zeros(found.heights.shape, bool)
-        left, sizes, noise, highest = (each[rows] for each in (left, sizes, noise, highest))
+        left, sizes, noise, highest = (
+            each[rows].astype(dtype, copy=False) for each in (left, sizes, noise, highest)
+        )
         for _ in range(_MOST_ROUNDS if len(rows) else 0):
             marked |= sizes > np.maximum(self.threshold * noise, _ECHO * highest)[:, None]
             step = left * marked / surprise.diagonal
@@ -133,5 +150,5 @@ class Spikes:
                 active, left, marked, sizes, noise, highest = (
                     each[going] for each in (active, left, marked, sizes, noise, highest)
                 )
-        narrow = ~_in_long_runs(np.abs(found.heights))
+        narrow = ~_have_peaks(np.abs(found.heights))
         return found if narrow.all() else Found(*(each[narrow] for each in found))

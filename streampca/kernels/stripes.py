@@ -19,6 +19,8 @@ MOST_LINES = 2**15
 LEAST_SHARE = 0.08
 """Of a feature's noise variance."""
 _ROUNDS = 8
+_SHARED = 1.6
+"""Times the strongest profile that independent stripes would give."""
 _SMOOTH = 0.5
 """A profile whose neighbouring lines correlate more than this is signal."""
 
@@ -45,13 +47,21 @@ def _left_by(basis: Basis, means: Array, variance: Array) -> tuple[Array, Array]
     return means - np.dot(np.dot(means, solver.T), directions), free
 
 
-def _without_smooth_profiles(left: Array, variance: Array) -> Array:
-    """Signal that changes only from line to line is no component of the lines' own samples."""
+def _without_signal(left: Array, variance: Array, striped: Array) -> Array:
+    """Signal that changes only from line to line is no component of the lines' own samples.
+
+    It changes smoothly, or many features share it. One offset for all features is still a stripe.
+    """
     size = np.sqrt(variance)
     profiles, strengths, shapes = np.linalg.svd(left / size, full_matrices=False)
-    chance = np.sqrt(len(left)) + np.sqrt(left.shape[1])
+    lines, features = len(left), max(int(striped.sum()), 1)
+    chance = np.sqrt(lines) + np.sqrt(features)
     smooth = (profiles[1:] * profiles[:-1]).sum(axis=0) > _SMOOTH
-    signal = smooth & (strengths > chance / 2)
+    usual = np.median(strengths[: min(lines, features)]) / np.sqrt(max(lines, features))
+    shared = strengths > _SHARED * usual * chance
+    flat = shapes[:, striped].sum(axis=1) ** 2 > 0.8 * features
+    on_many_lines = (profiles**4).sum(axis=0) < 0.25
+    signal = (smooth & (strengths > chance / 2)) | (shared & ~(flat & on_many_lines))
     return left - np.dot(profiles[:, signal] * strengths[signal], shapes[signal]) * size
 
 
@@ -69,11 +79,16 @@ def line_offsets(means: Array, counts: Array, basis: Basis, known: Array | None 
     left, free = _left_by(basis, means, variance + of_a_mean)
     if len(means) >= LEAST_LINES:
         by_chance = of_a_mean * (1 + 3 * np.sqrt(2 / len(means)))
-        for _ in range(_ROUNDS):
-            # From steps between lines, which smooth signal hardly has.
+
+        def variance_in(left: Array, free: Array) -> Array:
+            """From steps between lines, which smooth signal hardly has."""
             spread = np.mean(np.diff(left, axis=0) ** 2, axis=0) / 2 / free
-            variance = np.where(spread > by_chance, spread - of_a_mean, 0)
+            return np.where(spread > by_chance, spread - of_a_mean, 0)
+
+        for _ in range(_ROUNDS):
+            variance = variance_in(left, free)
             left, free = _left_by(basis, means, variance + of_a_mean)
-        left = _without_smooth_profiles(left, variance + of_a_mean)
+        left = _without_signal(left, variance + of_a_mean, variance > 0)
+        variance = np.minimum(variance, variance_in(left, free))
     offsets[filled] = left * variance / (variance + 1 / counts[:, None])
     return Offsets(offsets, variance)

@@ -24,6 +24,8 @@ class Spread:
     n_samples: float
     total_variance: float
     rest_squares: float
+    unseen: float
+    """What estimates of gaps lacked in each direction, as a multiple of the level."""
 
     @property
     def dtype(self) -> type | None:
@@ -41,6 +43,11 @@ def outliers(projector: Projector, spread: Spread, data: Data, confidence: float
         spread.n_samples - len(basis.shift),
         confidence,
     )
+    if spread.unseen:  # Whole samples vary more than the filled ones of the fit did.
+        q_limit *= 1 + spread.unseen
+        t2_limit *= 1 + spread.unseen * basis.level * float((basis.whitening**2).sum()) / max(
+            len(basis.variance), 1
+        )
     labelled, projection = projector.applied_to(data.with_lengths(), spread.dtype)
     distances = projected.distances(labelled.tiles, projection)
     t2, q, dropped = distances[..., T2], distances[..., Q], distances[..., DROPPED]

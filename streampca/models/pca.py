@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -96,6 +97,10 @@ class Model:
     noise_model: NoiseModel | None = None
     limits: Array | None = None
     """(2, m) the range that `fill` keeps to, if the fit had gaps."""
+    unseen: float = 0.0
+    """The variance that the fit's estimates of gaps lacked, as a multiple of the basis's level."""
+    rows: float = math.inf
+    """How many samples were fitted, whatever their weights."""
 
     @cached_property
     def projector(self) -> Projector:
@@ -112,7 +117,8 @@ class Model:
 
     @property
     def _spread(self) -> Spread:
-        return Spread(self.n_samples, self.total_variance, self.rest_squares)
+        samples = min(self.n_samples, self.rows)  # A sample of any weight is only one.
+        return Spread(samples, self.total_variance, self.rest_squares, self.unseen)
 
     @property
     def n_components(self) -> int:
@@ -513,6 +519,7 @@ def saved_model(model: Model) -> Saved:
         arrays["limits"] = model.limits
     figures = {name: getattr(model, name) for name in _FIGURES}
     figures |= {"level": basis.level, "caution": basis.caution}
+    figures |= {"unseen": model.unseen, "rows": min(model.rows, model.n_samples)}
     if model.noise_model:
         figures["noise_model"], noise_arrays = as_stored(model.noise_model)
         arrays |= noise_arrays
@@ -532,6 +539,7 @@ def model_from_saved(saved: Saved) -> Model:
         **same_names,
     )
     rest: dict = {name: figures[name] for name in _FIGURES} | {"limits": arrays.get("limits")}
+    rest |= {name: figures[name] for name in ("unseen", "rows") if name in figures}
     if "noise_model" in figures:
         rest["noise_model"] = from_stored(figures["noise_model"], arrays, basis)
     deviation, noise = arrays["std"], arrays.get("noise")

@@ -150,6 +150,8 @@ def model_of(
         memory=options.memory,
         noise_model=noise,
         limits=fitted.limits,
+        unseen=fitted.unseen,
+        rows=coverage.counted,
     )
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from streampca.engine.projection import Projection
+from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, each_row, row_squares, row_sums
 from streampca.kernels.spikes import Found, Surprise
 from streampca.noise.model import NoiseModel
@@ -82,6 +83,8 @@ class Cleaner:
             values = values.astype(dtype, copy=stripes is None)
             values[found.rows] -= found.heights * basis.unit.astype(dtype)
         scores, residual = self.projection.scores(values, groups), None
+        if noise.quantum and noise.directions:
+            _match_totals(basis, values, scores)
         if whole or (noise.sample_levels and noise.sample_levels.kind == "residual"):
             estimate = basis.restore(scores, groups, dtype)
             residual = self.left_by(values, estimate, out=estimate)
@@ -89,11 +92,7 @@ class Cleaner:
         return Cleaned(values, scores, levels, residual, found)
 
     def is_background(self, values: Array) -> Array:
-        present = self.projection.basis.present
-        suspects = np.flatnonzero(values[:, present.argmax()] == 0)
-        found = np.zeros(len(values), bool)
-        found[suspects] = ~values[suspects][:, present].any(axis=1)
-        return found
+        return rows_of(self.noise.background, values, self.projection.basis.present)
 
     def squares(self, left: Array, values: Array) -> Array:
         """For each sample, the size of what would be `left` out of it. `left` is overwritten.
@@ -130,17 +129,37 @@ class Cleaner:
             estimate[rare] = _observed_or(cleaned[rare], estimate[rare])
 
     def keep_facts(self, values: Array, estimate: Array) -> None:
-        """In place: keep counts above 0, the background at 0, and doubtful features unchanged."""
+        """In place: keep counts above 0, and the background and doubtful features unchanged."""
         noise = self.noise
         if noise.counts:
             _without_negatives(values, estimate)
-        if noise.background:
-            estimate[self.is_background(values)] = np.where(
-                self.projection.basis.present, 0, np.nan
-            )
+        if noise.background is not None:
+            blank = np.where(self.projection.basis.present, noise.background, np.nan)
+            estimate[self.is_background(values)] = blank
         if noise.unchanged.any():
             which = noise.unchanged
             estimate[:, which] = _observed_or(values[:, which], estimate[:, which])
+
+
+def _match_totals(basis: Basis, values: Array, scores: Array) -> None:
+    """Move the scores of counts, in place, so that each sample keeps its own total."""
+    total = np.dot(basis.synthesis, basis.unit).astype(scores.dtype)
+    counts = values if basis.absent is None else values[:, basis.present]
+    lost = (
+        row_sums(counts.astype(scores.dtype, copy=False))
+        - basis.means.sum()
+        - np.dot(scores, total)
+    )
+    scores += lost.astype(scores.dtype)[:, None] * (total / max(np.dot(total, total), 1e-30))
+
+
+def rows_of(value: float | None, values: Array, present: Array) -> Array:
+    """Whether each sample has that `value` in all the `present` features."""
+    found = np.zeros(len(values), bool)
+    if value is not None:
+        suspects = np.flatnonzero(values[:, present.argmax()] == value)
+        found[suspects] = (values[suspects][:, present] == value).all(axis=1)
+    return found
 
 
 def _observed_or(values: Array, estimate: Array) -> Array:

@@ -65,7 +65,7 @@ def _standardised(cleaner: Cleaner, tile: Tile) -> Array:
     for rows in _runs(tile):
         values = _cleaned(cleaner, tile, rows).values if cleaner.noise.spikes else tile.values[rows]
         result[rows] = cleaner.standardised(dense(values), pick(tile.groups, rows))
-        if cleaner.noise.background:
+        if cleaner.noise.background is not None:
             result[rows][cleaner.is_background(dense(tile.values[rows]))] = np.nan
     return result
 
@@ -122,7 +122,7 @@ def _measures(cleaner: Cleaner, tile: Tile) -> Array:
         )
         part[:, _RESIDUAL] = cleaner.squares(cleaned.residual, cleaned.values)
         part[:, _EXPECTED] = cleaner.expected(cleaned.values)
-        if cleaner.noise.background:
+        if cleaner.noise.background is not None:
             part[cleaner.is_background(dense(tile.values[rows]))] = np.nan
     return result
 
@@ -142,7 +142,7 @@ def _may_be_rare(cleaner: Cleaner, tile: Tile) -> Array:
 
 def _needs_values(cleaner: Cleaner, tile: Tile) -> bool:
     noise = cleaner.noise
-    facts = noise.counts or noise.background or noise.unchanged.any()
+    facts = noise.counts or noise.background is not None or noise.unchanged.any()
     return bool(facts or len(_may_be_rare(cleaner, tile)))
 
 

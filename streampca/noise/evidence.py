@@ -25,6 +25,7 @@ _STRIPED_SCORES = 0.5
 """Adjacent lines of stripes correlate less than this share of what samples on one line do."""
 _AS_COUNTS = 1.35
 """The noise of counts is within this factor of what counting explains."""
+_MANY_ZEROS = 0.2
 _CLIP = 5
 """Deviations. Larger residuals are rare signal, and must not pass for a pattern of the noise."""
 
@@ -171,7 +172,11 @@ def sample_levels(residual: Array) -> SampleLevels | None:
     if shared < _LEAST_SPREAD**2 + 4 * np.sqrt(first * second / len(residual)):
         return None
     sums = squares.sum(axis=0)
-    unit, trust = float(np.median(sums)), shared / (shared + own / 2)
+    # Samples without any noise must not set the scale.
+    unit, trust = (
+        float(max(np.median(sums), np.quantile(sums, 0.9) / 100)),
+        shared / (shared + own / 2),
+    )
     return SampleLevels("residual", unit, float(np.quantile(sums / unit, 0.01) ** trust), trust)
 
 
@@ -185,7 +190,13 @@ def has_noise_of_counts(left: Array, values: Array, quantum: float) -> bool:
     even = 1 / np.maximum(expected.sum(axis=1), quantum**2)
     by_feature = np.dot(even, squares) / np.maximum(np.dot(even, expected), 1e-300)
     usual = np.array([np.median(by_sample), *np.quantile(by_feature, [0.2, 0.8])])
-    return bool((np.abs(np.log(np.maximum(usual, 1e-9))) < np.log(_AS_COUNTS)).all())
+    # Among many zeros and ones, more than counting explains is more likely signal than noise.
+    ones = np.count_nonzero((values > 0) & (values < 1.5 * quantum)) / max(
+        int(np.count_nonzero(values)), 1
+    )
+    if min(np.mean(values == 0), ones) > _MANY_ZEROS and values.max() > 20 * quantum:
+        return True
+    return bool(((usual > 1 / _AS_COUNTS) & (usual < _AS_COUNTS)).all())
 
 
 def count_levels(values: Array, quantum: float) -> SampleLevels | None:

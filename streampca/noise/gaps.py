@@ -59,7 +59,7 @@ def solve_filled(
     choice = hiding.choose(
         seen.pilot, problem.count if isinstance(problem.count, int) else None, wide
     )
-    setting = setting.asking(replace(problem, most=choice.count))
+    setting = setting.asking(replace(problem, most=choice.count + (not problem.center)))
     if wide:
         repaired = _filled_by_features(matrix, seen, choice.factors)
     else:
@@ -72,7 +72,7 @@ def solve_filled(
         fitted = solve(_filled(matrix, route, before, seen.limits), setting)
         if _has_settled(before.variance, fitted.solution.basis.variance[: hiding.MOST_FACTORS]):
             break
-    return _as_observed(fitted, seen, choice.caution)
+    return _as_observed(fitted, seen, choice)
 
 
 def _has_settled(before: Array, after: Array) -> bool:
@@ -80,20 +80,23 @@ def _has_settled(before: Array, after: Array) -> bool:
     return len(before) == len(after) and bool((np.abs(after - before) <= slack).all())
 
 
-def _as_observed(fitted: Fitted, seen: Observed, caution: float) -> Fitted:
+def _as_observed(fitted: Fitted, seen: Observed, choice: hiding.Choice) -> Fitted:
     """Estimates have no noise, so the fit found only the observed values' share of it."""
+    observed = float(np.mean(~np.isnan(seen.pilot)))
     basis, noise, deviation = (
-        replace(fitted.solution.basis, caution=caution),
+        replace(fitted.solution.basis, caution=choice.caution),
         fitted.noise,
         fitted.deviation,
     )
     if noise and deviation is not None and not (noise.given or noise.quantum):
-        more = 1 / np.sqrt(np.mean(~np.isnan(seen.pilot)))
+        more = 1 / np.sqrt(observed)
         low, high = (float(more * each) for each in noise.deviations)
         noise, deviation = replace(noise, deviations=(low, high)), deviation * more
     if noise:  # A sample without gaps has more noise to lose than the usual one had.
-        noise = replace(noise, most_removed=noise.most_removed / np.mean(~np.isnan(seen.pilot)))
-    return Fitted(replace(fitted.solution, basis=basis), deviation, noise, seen.limits)
+        noise = replace(noise, most_removed=noise.most_removed / observed)
+    return Fitted(
+        replace(fitted.solution, basis=basis), deviation, noise, seen.limits, choice.unseen
+    )
 
 
 def _over_features(model: Factors, means: Basis) -> Basis:

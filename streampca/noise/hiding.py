@@ -34,6 +34,8 @@ class Choice:
     caution: float
     factors: Factors
     """With a row for each sample or, of wide data, for each feature."""
+    unseen: float
+    """The variance that estimates lack, over what the components leave of the filled data."""
 
 
 def _hidden(absent: Array) -> Array:
@@ -76,7 +78,9 @@ def _as_a_fit_would(filled: Array, k: int) -> Basis:
 
 def _fitted(values: Array, count: int, wide: bool, earlier: Factors | None) -> Factors:
     rows = np.ascontiguousarray(values.T) if wide else values
-    k = max(min(count + _OFFSET, MOST_FACTORS, min(rows.shape) - 1), 1)
+    # With nearly as many factors as a row has values, a fit would hardly settle.
+    room = max(int(np.count_nonzero(~np.isnan(rows)) / len(rows) * 0.6), 12)
+    k = max(min(count + _OFFSET, MOST_FACTORS, min(rows.shape) - 1, room), 1)
     return factors.start(rows, k, earlier).settled(rows, _ROUGHLY)
 
 
@@ -99,7 +103,9 @@ def choose(values: Array, count: int | None, wide: bool) -> Choice:
             guess = basis.restore(projection.scores(shown[tested], None), None, FLOAT64)
             error = np.linalg.norm((guess - values[tested])[hidden[tested]])
             if best is None or error < _WORTH_IT * least:
-                best, least, failures = Choice(k, caution, found), float(error), 0
+                lacking = absent.mean() * error**2 / max(hidden.sum(), 1)
+                unseen = min(float(lacking / max(basis.level, 1e-300)), 1e3)
+                best, least, failures = Choice(k, caution, found, unseen), float(error), 0
         if failures >= _PATIENCE:
             break
     assert best is not None

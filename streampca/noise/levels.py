@@ -94,6 +94,7 @@ def in_proportion(summary: Summary, setting: Setting, levels: Levels) -> Basis:
     among_scores = np.dot(np.dot(to_scores, sums.scatter), to_scores.T) / (sums.total - 1)
     variance, turn = (each[..., ::-1] for each in np.linalg.eigh(among_scores))
     means = np.dot(np.dot(sums.means, to_scores.T), basis.vectors) * basis.unit
+    means *= sums.means.sum() / means.sum()
     gains = found.wanted.gains(variance, basis.level)
     gains[0] = max(1 - basis.level / max(variance[0], 1e-300), 0)
     vectors = np.dot(turn.T, basis.vectors)

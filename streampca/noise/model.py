@@ -12,8 +12,8 @@ from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, Columns, row_sums
 from streampca.kernels.spikes import Spikes
 
-_FAR_OUT = 2
-"""Deviations of the signal."""
+_FAR_OUT, _RARE_SCORE = 2, 4.5
+"""Deviations of a whole sample's signal, and of one score."""
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,8 @@ class NoiseModel:
     stripes: Stripes | None = None
     combinations: int = 0
     """Features that are copies or exact combinations of others."""
-    background: bool = False
-    """Whether samples of zeros stand for no measurement."""
+    background: float | None = None
+    """A sample that has this value in every feature stands for no measurement."""
     counts: bool = False
     """Whether values are counts near 0, which denoising must not make negative."""
     quantum: float | None = None
@@ -162,7 +162,12 @@ class NoiseModel:
     def needs_whole_samples(self) -> bool:
         """Whether denoising does more to a sample than project it and keep some features."""
         parts = self.spikes, self.stripes, self.sample_levels, self.directions
-        return any(parts) or self.background or self.counts or math.isfinite(self.most_removed)
+        return (
+            any(parts)
+            or self.background is not None
+            or self.counts
+            or math.isfinite(self.most_removed)
+        )
 
     def _findings(self) -> list[str]:
         found = [f"that of counts, each worth {self.quantum:.3g}"] if self.quantum else []
@@ -186,8 +191,8 @@ class NoiseModel:
             )
         if self.combinations:
             found.append(f"{self.combinations:,} features are exact combinations of others")
-        if self.background:
-            found.append("samples of zeros are background")
+        if self.background is not None:
+            found.append(f"samples that are {self.background:g} throughout are background")
         if count := int(self.unchanged.sum()):
             found.append(
                 f"cannot be told from signal in {count:,} of {len(self.unchanged):,} features"
@@ -196,6 +201,20 @@ class NoiseModel:
 
     def shrunk(self, basis: Basis, scores: Array, levels: Array | None) -> Array:
         """The scores times their gains, for samples with these noise levels."""
+        return self.with_rare_scores(basis, scores, levels, self._by_gains(basis, scores, levels))
+
+    def with_rare_scores(
+        self, basis: Basis, scores: Array, levels: Array | None, clean: Array
+    ) -> Array:
+        """`clean`, but for scores too far out for their component. Those are a rare material's."""
+        if math.isinf(self.most_removed) or self.quantum:
+            return clean
+        more_noise = 0 if levels is None else basis.level * np.maximum(levels - 1, 0)[..., None]
+        limit = _RARE_SCORE * np.sqrt(basis.variance + more_noise)
+        np.copyto(clean, scores, where=np.abs(scores) > limit.astype(scores.dtype))
+        return clean
+
+    def _by_gains(self, basis: Basis, scores: Array, levels: Array | None) -> Array:
         dtype = scores.dtype
         if levels is None or self.sample_levels is None or (basis.gains == 1).all():
             return scores * basis.gains.astype(dtype)
@@ -216,12 +235,11 @@ class NoiseModel:
                 _FAR_OUT**2 * signal.sum() + 1e-30
             )
             return under(levels / np.maximum(beyond_usual, 1))
-        # Signal grows faster with the counts than noise does. The first component, which is about
-        # the total, then makes up what that takes from the total, so that the grand total holds.
+        # Signal grows faster with the counts than noise does. But all totals are shrunk alike, by
+        # the gain of the first component, so that the grand total holds.
         result, total = under(1 / levels), np.dot(basis.synthesis, basis.unit).astype(dtype)
-        if abs(total[0]) > np.linalg.norm(total) / 2:
-            result[..., 0] += np.dot(scores * basis.gains.astype(dtype) - result, total) / total[0]
-        return result
+        lost = np.dot(scores * dtype.type(basis.gains[0]) - result, total)
+        return result + lost[..., None] * (total / max(np.dot(total, total), 1e-30))
 
     def in_words(self) -> list[str]:
         """The strength of the noise, and then each kind that was found."""

@@ -16,7 +16,7 @@ from streampca.kernels.stripes import line_offsets
 from streampca.kernels.summary import Summary
 from streampca.noise.evidence import count_quantum
 from streampca.noise.levels import probe_of
-from streampca.noise.model import Stripes
+from streampca.noise.model import NoiseModel, Stripes
 from streampca.noise.refit import Gathered, gather
 from streampca.noise.setting import Setting
 from streampca.noise.spike_evidence import Sightings
@@ -50,11 +50,12 @@ def fit_with_pilot(
 ) -> Fitted:
     """`step` is a pass over whole samples, which is taken if the pilot shows a need for it."""
     setting = replace(setting, quantum=count_quantum(pilot.pilot_values, summary.coverage.present))
-    everything = Study(pilot, step.tiling.rows.shape)
-    found = fit(everything.with_jumps(summary), setting)
-    everything = everything.in_single(found)
-    study = everything.without_background(found.signal, setting)
-    findings = study.findings(found, background=study is not everything)
+    study, present = Study(pilot, step.tiling.rows.shape), summary.coverage.present
+    found = fit(study.with_jumps(summary), setting)
+    background = study.background(present, setting.quantum)
+    study = study.without(background, present)
+    study = study.in_single(found) if not background else study
+    findings = study.findings(found, background)
     setting = replace(setting, counted=findings.fit.setting.counted)
     state = _State(study, findings, summary, setting, fit)
 
@@ -72,7 +73,7 @@ def fit_with_pilot(
 def _after_a_second_pass(state: _State, matrix: Matrix, step: Pass) -> _State:
     findings = state.findings
     basis = findings.fit.signal
-    cleaner = state.study.cleaner(basis, findings.added_to(findings.fit.noise))
+    cleaner = state.study.cleaner(basis, findings.added_to(NoiseModel.blank(len(basis.factor))))
     gathered = gather(matrix, step, cleaner, findings.striped_axis)
     if findings.spikes and gathered.sightings:
         tolerated = Sightings.joined(gathered.sightings).tolerated(basis.unit)

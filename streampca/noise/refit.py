@@ -139,7 +139,7 @@ class _Gather:
             values = np.where(counts[:, None] > 0, values, np.nan)
         cleaned = cleaner.clean(values, groups)
         left_out = np.isnan(row_sums(cleaned.scores))
-        if cleaner.noise.background:
+        if cleaner.noise.background is not None:
             left_out |= cleaner.is_background(values)
         standard = cleaner.projection.basis.standardise(cleaned.values, groups, dtype)
         standard[left_out], counts[left_out] = 0, 0

@@ -48,6 +48,7 @@ class _Filter:
             if which.any():
                 filtered = smoothing.smooth(scores[..., which], self.axes, *noise)
                 result[..., which] = filtered * gains[which]
+        result = self.noise.with_rare_scores(basis, scores, levels, result)
         return self._with_totals_of(scores, result) if self.noise.quantum else result
 
     def _with_totals_of(self, noisy: Array, clean: Array) -> Array:

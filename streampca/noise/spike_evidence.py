@@ -10,7 +10,7 @@ import scipy.ndimage
 import scipy.special
 
 from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array
+from streampca.kernels.buffers import Array, result_dtype
 from streampca.kernels.spikes import Found, from_sizes
 
 _SURE_SPIKE, _LEAST_SPIKES = 7, 3
@@ -93,7 +93,9 @@ def owns_components(scores: Array) -> bool:
 
 def rough_basis(values: Array, means: Basis, groups: Array | None) -> Basis:
     """A few components, and levels, that spikes cannot have made: those of values cut to size."""
-    centred = means.standardise(values, groups, np.dtype(np.float32))
+    centred = means.standardise(values, groups, result_dtype(values.dtype)).astype(
+        np.float32, copy=False
+    )
     some, present = slice(None, None, -(-len(values) // 512)), means.present
     low, middle, high = np.quantile(centred[some], [0.1, 0.5, 0.9], axis=0).astype(np.float32)
     centred -= middle

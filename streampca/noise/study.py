@@ -19,12 +19,11 @@ from streampca.kernels.sample_correlation import redundancy
 from streampca.kernels.spikes import Spikes
 from streampca.kernels.summary import Summary
 from streampca.noise import evidence
-from streampca.noise.cleaning import Cleaned, Cleaner
+from streampca.noise.cleaning import Cleaned, Cleaner, rows_of
 from streampca.noise.evidence import Neighbourhood
 from streampca.noise.levels import probe_of
 from streampca.noise.model import NoiseModel, SampleLevels
 from streampca.noise.refit import weights_for
-from streampca.noise.setting import Setting
 from streampca.noise.spike_evidence import may_have_spikes, owns_components, rough_basis
 from streampca.noise.whitened import Whitened
 
@@ -52,7 +51,7 @@ class Findings:
     """The kinds of noise between samples, and a provisional fit with which to take them out."""
 
     fit: Whitened
-    background: bool = False
+    background: float | None = None
     spikes: Spikes | None = None
     striped_axis: int | None = None
     levels: SampleLevels | None = None
@@ -62,7 +61,10 @@ class Findings:
 
     @property
     def needs_refit(self) -> bool:
-        return bool(self.background or self.spikes or self.levels) or self.striped_axis is not None
+        return bool(self.spikes or self.levels) or (self.background, self.striped_axis) != (
+            None,
+            None,
+        )
 
     @property
     def are_correlated(self) -> bool:
@@ -148,17 +150,31 @@ class Study:
         )
         return self._with_values(self.values.astype(np.float32, copy=False)) if safe else self
 
-    def without_background(self, basis: Basis, setting: Setting) -> Study:
-        """This study itself, unless samples of zeros lie apart from the others."""
-        blank = NoiseModel.blank(self.values.shape[1])
-        zeros = self.cleaner(basis, blank).is_background(self.values)
-        if not zeros.any() or np.count_nonzero(~zeros) < _LEAST_SAMPLES:
+    def background(self, present: Array, quantum: float | None) -> float | None:
+        """The value of samples that are flat, if they lie apart from the others."""
+        first, last = (self.values[:, place] for place in np.flatnonzero(present)[[0, -1]])
+        suspects = self.values[first == last][:, present]
+        flat = suspects[(suspects == suspects[:, :1]).all(axis=1), 0]
+        if not len(flat):
+            return None
+        values, counts = np.unique(flat, return_counts=True)
+        value, count, others = (
+            float(values[counts.argmax()]),
+            counts.max(),
+            len(first) - counts.max(),
+        )
+        if others < _LEAST_SAMPLES or (value and (count < _LEAST_SAMPLES or present.sum() < 5)):
+            return None
+        if quantum is not None:  # Small whole numbers are often flat by chance.
+            steps = np.abs(self.values[:, present].astype(np.float32) - value).sum(axis=1) / quantum
+            if np.count_nonzero(steps < 2.5) - count > 0.1 * min(count, others):
+                return None
+        return value
+
+    def without(self, background: float | None, present: Array) -> Study:
+        if background is None:
             return self
-        if setting.quantum is not None:  # Sparse counts are often all 0 by chance.
-            nearly = np.nansum(self.values[~zeros], axis=1) < 2.5 * setting.quantum
-            if nearly.sum() > 0.1 * min(zeros.sum(), len(nearly)):
-                return self
-        return replace(self, pilot=self.pilot.rows(~zeros))
+        return replace(self, pilot=self.pilot.rows(~rows_of(background, self.values, present)))
 
     def _spikes(self, fit: Whitened, cleaned: Cleaned) -> tuple[Spikes, Whitened] | None:
         """The spikes, and a fit of the pilot without them."""
@@ -195,9 +211,9 @@ class Study:
         left = (cleaned.residual[some] * fit.signal.unit)[:, varying] / np.sqrt(free)
         return evidence.has_noise_of_counts(left, self.values[some][:, varying], quantum)
 
-    def findings(self, fit: Whitened, background: bool) -> Findings:
+    def findings(self, fit: Whitened, background: float | None) -> Findings:
         """`fit` is of all the data. If that had a `background`, this pilot is without it."""
-        fit = self._own_fit(fit) if background else fit
+        fit = fit if background is None else self._own_fit(fit)
         spread, blank = fit.summary.variance, NoiseModel.blank(self.values.shape[1])
         varying = spread > 0
         noiseless = np.median(fit.levels.variance[varying] / spread[varying]) < 100 * FLOOR

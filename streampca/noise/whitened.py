@@ -35,6 +35,8 @@ class Fitted:
     noise: NoiseModel | None = None
     limits: Array | None = None
     """(2, m) for estimates, if the data had gaps to fill."""
+    unseen: float = 0.0
+    """The variance that those estimates lack, over what the components leave in each direction."""
 
 
 @dataclass(frozen=True)
@@ -96,9 +98,9 @@ class Whitened:
             return in_proportion(self.summary, setting, self.levels) if simple else None
         if not self._is_correlated:
             return None
-        k = len(self.solution.basis.variance)
         if problem.count == "auto":
             return self.signal
+        k = len(self.solution.basis.variance)
         return decorrelated(self.summary, replace(problem, count=k), self.levels)
 
     @cached_property
@@ -110,6 +112,8 @@ class Whitened:
         unchanged = np.zeros(len(varying), bool)
         if setting.problem.count == "auto" and not setting.known and not levels.quantum:
             unchanged = unchanged_features(self.signal, self.summary, levels, setting.in_line)
+        if setting.problem.count == "auto" and setting.problem.weights is not None:
+            unchanged |= varying & (setting.problem.weights == 0)  # Nothing is known of those.
         neighbours = 0.0
         if levels.correlation is not None:
             neighbours = float(np.median(levels.correlation.diagonal(1)))

@@ -93,7 +93,7 @@ def with_and_without(bench):
     narrow = inputs.npy(bench.folder, 85_000_000, 3)
     images = inputs.npy(bench.folder, 1_300_000, 784, "uint8")
     tricks = {
-        "fusing a block's tasks": (_without_fusion, "job on threads", stored),
+        "fusing a block's tasks": (_without_fusion, "job on workers", stored),
         "reusing freed memory": (_without_reused_memory, "fit", stored),
         "reusing freed memory on workers": (_without_reuse_on_workers, "job on workers", stored),
         "decoding into numpy's memory": (_without_huge_pages, "fit", small_chunks),
@@ -108,7 +108,7 @@ def with_and_without(bench):
         warm(path)
         turns = [
             [bench.time(operation, x, name, path, bench.scratch).seconds for x in (None, switch)]
-            for _ in range(5)
+            for _ in range(3)
         ]
         with_it, without = np.min(turns, axis=0)
         row(trick, name, path.name, f"with {with_it:.2f} s", f"without {without:.2f} s")

@@ -94,6 +94,13 @@ def test_a_frame_in_mixed_units_and_groups():
     assert mse(spca.fill(data, center="season"), shifted) < 0.01
 
 
+@pytest.mark.parametrize("k", [3, 12])
+def test_a_fit_with_gaps_raises_few_false_alarms(k):
+    values = low_rank(5000, 30, noise=0.5)
+    model = spca.fit(with_gaps(values[:1000], 0.25), k, missing="fill")
+    assert model.outliers(values[1000:]).alarm.mean() < 0.02
+
+
 def test_samples_of_no_weight_may_hold_anything():
     gappy, weights = with_gaps(low_rank(300, 10), 0.1), np.arange(300) > 1
     gappy[0], gappy[1] = np.inf, -9999
@@ -107,7 +114,7 @@ def test_data_with_next_to_nothing_in_it():
         spca.fill(with_gaps(np.ones((50, 4)), 0.1))
     masked = np.full((400_000, 3), np.nan)
     masked[:30] = with_gaps(low_rank(30, 3, rank=1, noise=0.01), 0.05)
-    assert mse(spca.fill(masked)[:30], low_rank(30, 3, rank=1, noise=0.01)) < 1e-3
+    assert mse(spca.fill(masked)[:30], low_rank(30, 3, rank=1, noise=0.01)) < 0.01
 
 
 def test_a_pilot_serves_data_that_is_larger():

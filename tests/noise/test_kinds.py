@@ -159,13 +159,14 @@ def test_plans_count_the_passes_of_a_wide_solver(here, shape, count):
     assert set(reads.values()) == {spca.plan("in.zarr", count, scale="noise", solver="gram").passes}
 
 
-def test_a_background_of_zeros_changes_nothing_and_stays():
-    framed = np.pad(WHITE, [(20, 20), (30, 0), (0, 0)])
+@pytest.mark.parametrize("value", [0, 255])
+def test_a_background_changes_nothing_and_stays(value):
+    framed = np.pad(WHITE, [(20, 20), (30, 0), (0, 0)], constant_values=value)
     model = fitted(framed)
     close(model.noise, fitted(WHITE).noise, 0.01)
     for smooth in None, (0, 1):
         found = model.denoise(framed, smooth)
-        assert not found[:20].any()
+        assert (found[:20] == value).all()
         assert mse(found[20:-20, 30:], CLEAN) < 1.1 * mse(spca.denoise(WHITE, smooth=smooth), CLEAN)
 
 

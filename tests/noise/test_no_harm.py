@@ -60,6 +60,35 @@ def test_ten_pixels_of_a_rare_material_keep_their_contrast(height, width, scatte
         assert 0.9 < kept.mean() < 1.1
 
 
+def test_a_faint_rare_material_is_not_shrunk_with_its_component():
+    clean, peak = low_rank(2500, 40, noise=0), 10 * np.exp(-((np.arange(40) - 20) ** 2) / 4.5)
+    noisy = clean + np.random.default_rng(1).normal(size=clean.shape)
+    noisy[:10] += peak
+    assert ((spca.denoise(noisy) - clean)[:10] @ peak).mean() > 0.9 * peak @ peak
+
+
+@pytest.mark.parametrize("rank", [1, 8])
+def test_offsets_of_columns_that_features_share_are_signal(rank):
+    rng = np.random.default_rng(0)
+    clean = CLEAN + 0.1 * rng.normal(size=(72, rank)) @ rng.normal(size=(rank, 48))
+    noisy = clean + rng.normal(0, 0.02, clean.shape)
+    assert mse(spca.denoise(noisy), clean) < 0.4 * 0.02**2
+
+
+def test_samples_with_a_fixed_sum_are_denoised():
+    clean, noisy = (
+        x - x.mean(axis=1, keepdims=True) for x in (low_rank(2500, 40, noise=0), low_rank(2500, 40))
+    )
+    assert mse(spca.denoise(noisy), clean) < 0.15 * mse(noisy, clean)
+
+
+def test_counts_of_a_very_wide_range():
+    clean = 0.3 * np.exp(0.25 * low_rank(2500, 40, noise=0, offset=0))
+    counts = np.random.default_rng(0).poisson(clean)
+    found = spca.denoise(counts)
+    assert mse(found, clean) < mse(counts, clean) and abs(found.sum() / counts.sum() - 1) < 0.01
+
+
 def test_known_noise_denoises_what_has_too_few_features():
     rng, deviations = np.random.default_rng(0), np.array([0.1, 0.2, 0.05, 0.1])
     clean = CLEAN[..., [0, 2, 20, 22]]
