@@ -52,7 +52,7 @@ def roughness(basis: Basis, trace: float, rest_squares: float, dof: float) -> fl
     return max((rest_squares / rest - by_chance) / basis.level, 1.0)
 
 
-def trust(basis: Basis, clumping: Array | float = 1.0) -> Array:
+def trust(basis: Basis, clumping: Array) -> Array:
     """D: the share of each component that an estimate of a gap keeps."""
     level = max(basis.level, 1e-9 * basis.variance.max(initial=0))
     signal = np.maximum(basis.variance - level, 0)
@@ -60,18 +60,22 @@ def trust(basis: Basis, clumping: Array | float = 1.0) -> Array:
     return signal / (signal + level * (1 + basis.caution * excess[..., None]))
 
 
-def _solved(
-    basis: Basis, start: Array, overlap: Array, counts: Array, m: int, for_gaps: bool
-) -> Array:
-    """s from s₀ and A, for samples that lack so many of m features. `for_gaps` gives D·s."""
-    k = len(basis.variance)
-    share, identity = counts / m, np.eye(k)
+def _trust_under(basis: Basis, overlap: Array, counts: Array, m: int) -> Array:
+    """(n, k) D for samples that lack so many of m features.
+
+    `overlap` is each one's A, or the product the other way round, which has the same eigenvalues.
+    """
+    k, share = len(basis.variance), counts / m
     # Scattered gaps leave A near a multiple of I. Clumps are as if there were fewer features.
-    uneven = ((overlap - share[:, None, None] * identity) ** 2).sum(axis=(1, 2))
-    clumping = uneven * m / (k * (k + 1) * share * (1 - share))
-    shares = trust(basis, np.where(counts < k, 1, clumping))
-    scores = np.linalg.solve(identity - overlap * shares[:, None], start[..., None])[..., 0]
-    return scores * shares if for_gaps else scores
+    squares, traces = np.einsum("ijk,ijk->i", overlap, overlap), np.einsum("ijj->i", overlap)
+    uneven = squares - 2 * share * traces + k * share**2
+    return trust(basis, uneven * m / (k * (k + 1) * share * (1 - share)))
+
+
+def _solved(start: Array, overlap: Array, shares: Array) -> Array:
+    """s from s₀, A and D."""
+    system = np.eye(start.shape[1]) - overlap * shares[:, None]
+    return np.linalg.solve(system, start[..., None])[..., 0]
 
 
 def panel_scores(
@@ -124,22 +128,23 @@ def panel_scores(
 
 def _filled(basis: Basis, scores: Array, absent: Array, for_gaps: bool) -> Array:
     """Solve for samples with the same number of gaps together, among gaps or among components."""
-    k, shares, counts = scores.shape[1], trust(basis), absent.sum(axis=1)
+    k, counts = scores.shape[1], absent.sum(axis=1)
     loadings, m = np.ascontiguousarray(basis.vectors.T), int(np.count_nonzero(basis.present))
     for count in np.unique(counts[counts > 0]):
         alike = np.flatnonzero(counts == count)
         for part in runs(len(alike), 2**20 // (count * k)):
             rows = alike[part]
             at_gaps = loadings[np.nonzero(absent[rows])[1].reshape(-1, count)]
-            across, start = at_gaps.swapaxes(1, 2), scores[rows, :, None]
+            across, start = at_gaps.swapaxes(1, 2), scores[rows]
+            overlap = at_gaps @ across if count < k else across @ at_gaps
+            shares = _trust_under(basis, overlap, counts[rows], m)
             if count < k:
-                system = np.eye(count) - (at_gaps * shares) @ across
-                start = start + across @ np.linalg.solve(system, (at_gaps * shares) @ start)
-                scores[rows] = start[..., 0] * (shares if for_gaps else 1)
+                to_gaps = at_gaps * shares[:, None]
+                gaps = np.linalg.solve(np.eye(count) - to_gaps @ across, to_gaps @ start[..., None])
+                found = start + (across @ gaps)[..., 0]
             else:
-                scores[rows] = _solved(
-                    basis, scores[rows], across @ at_gaps, counts[rows], m, for_gaps
-                )
+                found = _solved(start, overlap, shares)
+            scores[rows] = found * shares if for_gaps else found
     return scores
 
 
@@ -160,6 +165,7 @@ def combine(parts: list[PanelScores], basis: Basis, missing: Missing, for_gaps: 
         raise BadValue("new gap", row, int(feature), int(counts[row]))
     elif overlaps := [each.overlap[partly] for each in gaps if each.overlap is not None]:
         overlap, m = np.sum(overlaps, axis=0), sum(part.features for part in parts)
-        scores[partly] = _solved(basis, scores[partly], overlap, counts[partly], m, for_gaps)
+        shares = _trust_under(basis, overlap, counts[partly], m)
+        scores[partly] = _solved(scores[partly], overlap, shares) * (shares if for_gaps else 1)
     scores[blank] = np.nan
     return scores

@@ -201,17 +201,23 @@ class NoiseModel:
 
     def shrunk(self, basis: Basis, scores: Array, levels: Array | None) -> Array:
         """The scores times their gains, for samples with these noise levels."""
-        return self.with_rare_scores(basis, scores, levels, self._by_gains(basis, scores, levels))
+        return self.with_rare_scores(
+            basis, scores, levels, self._by_gains(basis, scores, levels), 0
+        )
 
     def with_rare_scores(
-        self, basis: Basis, scores: Array, levels: Array | None, clean: Array
+        self, basis: Basis, scores: Array, levels: Array | None, clean: Array, slack: float
     ) -> Array:
-        """`clean`, but for scores too far out for their component. Those are a rare material's."""
+        """`clean`, but for scores too far out for their component. Those are a rare material's.
+
+        They come back only if they have moved by more than `slack` deviations of their noise.
+        """
         if math.isinf(self.most_removed) or self.quantum:
             return clean
-        more_noise = 0 if levels is None else basis.level * np.maximum(levels - 1, 0)[..., None]
-        limit = _RARE_SCORE * np.sqrt(basis.variance + more_noise)
-        np.copyto(clean, scores, where=np.abs(scores) > limit.astype(scores.dtype))
+        noise = basis.level * (np.ones(1) if levels is None else levels[..., None])
+        limit = _RARE_SCORE * np.sqrt(basis.variance + np.maximum(noise - basis.level, 0))
+        if (rare := np.abs(scores) > limit.astype(scores.dtype)).any():
+            np.copyto(clean, scores, where=rare & ((scores - clean) ** 2 > slack**2 * noise))
         return clean
 
     def _by_gains(self, basis: Basis, scores: Array, levels: Array | None) -> Array:

@@ -19,7 +19,10 @@ _HALOS_PER_SIDE = {1: 256, 2: 12, 3: 4}
 """By the number of axes: blocks so large that their overlap costs little, and no larger."""
 _COHERENT = 0.2
 """Neighbours' signal must correlate more than their noise by this, for a filter to gain."""
-_SURE_GAIN = 0.5
+_SURE_GAIN, _HEDGE = 0.5, 0.25
+"""Under shared noise: the least gain of a filtered component, and the share that is only shrunk."""
+_SLACK = 2.0
+"""Deviations by which the filter may move a rare material's score."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,9 @@ class _Filter:
             if which.any():
                 filtered = smoothing.smooth(scores[..., which], self.axes, *noise)
                 result[..., which] = filtered * gains[which]
-        result = self.noise.with_rare_scores(basis, scores, levels, result)
+        if self.by_lag is not None:  # Signal and noise are both smooth, so the filter is less sure.
+            result += _HEDGE * (self.noise.shrunk(basis, scores, levels) - result)
+        result = self.noise.with_rare_scores(basis, scores, levels, result, _SLACK)
         return self._with_totals_of(scores, result) if self.noise.quantum else result
 
     def _with_totals_of(self, noisy: Array, clean: Array) -> Array:
