@@ -92,8 +92,6 @@ def row_squares(values: Array) -> Array:
 _FEW_VALUES = 2**13
 _LONG_ROW = 1024
 """numpy starts its loop anew for each row, which costs more than a shorter row's arithmetic."""
-_UFUNC_BUFFER = 256
-"""numpy copies rows that are shorter than its buffer, which by default holds 8,192 values."""
 
 
 def each_row(ufunc: np.ufunc, values: Array, row: Array, out: Array) -> Array:
@@ -102,19 +100,15 @@ def each_row(ufunc: np.ufunc, values: Array, row: Array, out: Array) -> Array:
     if values.dtype != out.dtype:  # A ufunc converts far more slowly than a copy does.
         np.copyto(out, values, casting="unsafe")
         values = out
-    if values.size < _FEW_VALUES:
+    joinable = values.flags.c_contiguous and out.flags.c_contiguous
+    if values.size < _FEW_VALUES or not (joinable and 1 < row.size == row.shape[-1] < _LONG_ROW):
         return ufunc(values, row, out=out)
-    with np.errstate():  # Leaving this restores the size of the buffer.
-        np.setbufsize(_UFUNC_BUFFER)
-        joinable = values.flags.c_contiguous and out.flags.c_contiguous
-        if not (joinable and 1 < row.size == row.shape[-1] < _LONG_ROW):
-            return ufunc(values, row, out=out)
-        count = min(2 ** (2 * _LONG_ROW // m).bit_length(), 256)  # Rows to join into one long one.
-        whole, shape = n // count * count, (-1, count * m)
-        joined = row.reshape(1, m).repeat(count, axis=0).ravel()
-        ufunc(values[:whole].reshape(shape), joined, out=out[:whole].reshape(shape))
-        if whole < n:
-            ufunc(values[whole:], row, out=out[whole:])
+    count = min(2 ** (2 * _LONG_ROW // m).bit_length(), 256)  # Rows to join into one long one.
+    whole, shape = n // count * count, (-1, count * m)
+    joined = row.reshape(1, m).repeat(count, axis=0).ravel()
+    ufunc(values[:whole].reshape(shape), joined, out=out[:whole].reshape(shape))
+    if whole < n:
+        ufunc(values[whole:], row, out=out[whole:])
     return out
 
 

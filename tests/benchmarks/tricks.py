@@ -26,22 +26,10 @@ def _without_reuse_on_workers():
     cluster._reuse_memory = bool
 
 
-def _without_huge_pages():
-    from streampca.io.readers import zarr_arrays
-
-    zarr_arrays._DECODE_IN_PLACE = ()
-
-
 def _without_joined_rows():
     from streampca.kernels import buffers
 
     buffers._LONG_ROW = 0
-
-
-def _without_small_buffer():
-    from streampca.kernels import buffers
-
-    buffers._UFUNC_BUFFER = np.getbufsize()
 
 
 def _without_joined_products():
@@ -70,10 +58,8 @@ def operation(switch, name, path, scratch):
         outputs = ("model", "scores", "denoised", "outliers")
         return clusters.job(path, scratch, 2 * name.endswith("workers"), outputs)
     k = 2 if "x3-" in path.name else 16
-    model = spca.fit(path, k) if name == "transform" else None
     return {
         "fit": lambda: spca.fit(path, k).n_components,
-        "transform": lambda: spca.write(model.transform(path), out),
         "compress": lambda: spca.compress(path, out, max_error="1%").ratio,
     }[name]
 
@@ -89,16 +75,13 @@ def small_calls(switch):
 
 def with_and_without(bench):
     plain = inputs.npy(bench.folder, 1_000_000, 256)
-    stored, small_chunks = (inputs.as_zarr(plain, (rows, 256)) for rows in (2**14, 100))
+    stored = inputs.as_zarr(plain, (2**14, 256))
     narrow = inputs.npy(bench.folder, 85_000_000, 3)
-    images = inputs.npy(bench.folder, 1_300_000, 784, "uint8")
     tricks = {
         "fusing a block's tasks": (_without_fusion, "job on workers", stored),
         "reusing freed memory": (_without_reused_memory, "fit", stored),
         "reusing freed memory on workers": (_without_reuse_on_workers, "job on workers", stored),
-        "decoding into numpy's memory": (_without_huge_pages, "fit", small_chunks),
         "joining rows to subtract": (_without_joined_rows, "fit", narrow),
-        "a small buffer for ufuncs": (_without_small_buffer, "transform", images),
         "joining rows to multiply": (_without_joined_products, "fit", narrow),
         "joining rows to find the range": (_without_joined_extremes, "compress", narrow),
     }
@@ -122,4 +105,4 @@ def with_and_without(bench):
             f"without {1e3 * without[name]:.3g} ms",
         )
         bench.target(f"the shortcut of a small {name}: gain", without[name] / seconds, "≥", 1.1)
-    bench.done_with(plain, stored, small_chunks, narrow, images)
+    bench.done_with(plain, stored, narrow)

@@ -26,8 +26,6 @@ from streampca.kernels.buffers import Array
 warnings.filterwarnings("ignore", "Numcodecs codecs are not in the Zarr version 3")
 _MOST_LISTED = 2000
 """Listing more chunks than this would slow the opening of a store."""
-_DECODE_IN_PLACE = ("zstd", "blosc", "pcodec")
-"""These can decode into an array of numpy's, whose memory is cheaper to get than Python's."""
 _DECODERS = {
     "zstd": numcodecs.Zstd,
     "blosc": numcodecs.Blosc,
@@ -151,9 +149,8 @@ class ZarrArray:
         cell = self.array.chunks
         if content is None:
             return np.broadcast_to(np.array(self.array.fill_value or 0, self.dtype), cell)
-        for number, decoder in enumerate(decoders := self._decoders or [], 1):
-            into = number == len(decoders) and decoder.codec_id in _DECODE_IN_PLACE
-            content = decoder.decode(content, np.empty(cell, self.dtype) if into else None)
+        for decoder in self._decoders or []:
+            content = decoder.decode(content)
         return np.frombuffer(content, self.dtype).reshape(cell)
 
     def chunks_at(self, indexes: list[Index]) -> Iterator[Array]:
