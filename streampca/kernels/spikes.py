@@ -8,18 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array, Columns, each_row, row_sums
-
-_MEAN_SIZE = np.sqrt(2 / np.pi)
-"""Of Gaussian noise, over its deviation."""
-_MOST_ROUNDS, _SETTLED = 16, 1.5
-"""A sample is done once its spikes are off by less than this many deviations."""
-_ECHO = 0.25
-"""A spike pulls at the scores, and so at other features, by less than this share of its height."""
-_WIDEST = 5
-"""Features. What is wider is a peak of some material."""
-_SINGLE, _SINGLE_HEIGHT = np.dtype(np.float32), 1e4
-"""Spikes of up to so many deviations are measured closely enough in float32."""
+from streampca.kernels.buffers import Array, Columns
 
 
 class Found(NamedTuple):
@@ -29,15 +18,6 @@ class Found(NamedTuple):
     """(rows, m) in deviations of the noise; 0 where there is no spike."""
     noise: Array
     """(rows,) the deviation of what else is unexplained in each."""
-
-
-def deviations(residual: Array) -> Array:
-    """Of each row, from its mean size, which a few spikes move far less than its squares."""
-    return from_sizes(np.abs(residual))
-
-
-def from_sizes(sizes: Array) -> Array:
-    return row_sums(sizes) / sizes.dtype.type(sizes.shape[1] * _MEAN_SIZE)
 
 
 @dataclass(frozen=True)
@@ -68,31 +48,6 @@ class Surprise:
         predicted = np.dot(np.dot(standard, self.to_scores), self.from_scores)
         return np.subtract(standard, predicted, out=predicted)
 
-    def sizes(self, left: Array) -> Array:
-        """In deviations, from P·x."""
-        sizes = np.abs(left)
-        return each_row(np.multiply, sizes, self.diagonal**-0.5, sizes)
-
-
-def _has_run(high: Array, length: int) -> Array:
-    starts = high[:, : max(high.shape[1] - length + 1, 0)].copy()
-    for step in range(1, length):
-        starts &= high[:, step : step + starts.shape[1]]
-    return starts.any(axis=1)
-
-
-def _have_peaks(sizes: Array) -> Array:
-    """For each row: whether more neighbouring features stand out together than a spike is wide.
-
-    Two spikes may touch, so a run of under twice that must also have a single summit.
-    """
-    high = sizes > _ECHO / 2 * sizes.max(axis=1, keepdims=True)
-    found = _has_run(high, _WIDEST + 1)
-    high, sizes = high[found], sizes[found]
-    summits = high[:, 1:-1] & (sizes[:, 1:-1] > sizes[:, :-2]) & (sizes[:, 1:-1] >= sizes[:, 2:])
-    found[found] = (summits.sum(axis=1) <= 1) | _has_run(high, 2 * _WIDEST)
-    return found
-
 
 @dataclass(frozen=True)
 class Spikes:
@@ -106,49 +61,13 @@ class Spikes:
     def columns(self, which: Columns) -> Spikes:
         return replace(self, tolerated=self.tolerated[which])
 
-    def _limits(self, sizes: Array, least: float) -> tuple[Array, Array]:
-        """Each row's noise and highest size. `sizes` loses the heights that are tolerated."""
-        noise = np.maximum(from_sizes(sizes), least)
-        if len(some := np.flatnonzero(self.tolerated)):
-            sizes[:, some] *= sizes[:, some] > self.tolerated[some]
-        return noise, sizes.max(axis=1)
-
     def find(self, standard: Array, surprise: Surprise, least: float) -> Found:
-        """In standardised samples without gaps. `least` is the least noise of a sample.
+        """In standardised samples without gaps. `least` is the least noise of a sample."""
+        from streampca.kernels.spike_loops import find_spikes
 
-        The highest values are marked first, and the marked ones are moved towards what the others
-        predict. That takes away their pull on the scores, and shows the next highest.
-        """
         left = surprise.times(standard)
-        sizes = surprise.sizes(left)
-        noise, highest = self._limits(sizes, least)
-        rows = np.flatnonzero(highest > self.threshold * noise)
-        dtype = _SINGLE if highest.max(initial=0) < _SINGLE_HEIGHT else left.dtype
-        found = Found(rows, np.zeros((len(rows), left.shape[1]), dtype), noise[rows])
-        surprise = Surprise(*(each.astype(dtype, copy=False) for each in vars(surprise).values()))
-        active, marked = np.arange(len(rows)), np.zeros(found.heights.shape, bool)
-        left, sizes, noise, highest = (
-            each[rows].astype(dtype, copy=False) for each in (left, sizes, noise, highest)
-        )
-        for _ in range(_MOST_ROUNDS if len(rows) else 0):
-            marked |= sizes > np.maximum(self.threshold * noise, _ECHO * highest)[:, None]
-            step = left * marked / surprise.diagonal
-            pull = surprise.times(step)
-            length = np.vecdot(step, left) / np.maximum(np.vecdot(step, pull), 1e-30)
-            length = length.clip(0, _WIDEST)[:, None]
-            found.heights[active] += np.multiply(step, length, out=step)
-            left -= np.multiply(pull, length, out=pull)
-
-            sizes = surprise.sizes(left)
-            unsettled = (sizes * marked).max(axis=1)
-            noise, highest = self._limits(sizes, least)
-            found.noise[active] = noise
-            going = (highest > self.threshold * noise) | (unsettled > _SETTLED * noise)
-            if not going.any():
-                break
-            if not going.all():
-                active, left, marked, sizes, noise, highest = (
-                    each[going] for each in (active, left, marked, sizes, noise, highest)
-                )
-        narrow = ~_have_peaks(np.abs(found.heights))
-        return found if narrow.all() else Found(*(each[narrow] for each in found))
+        found = Found(np.empty(len(left), int), np.empty_like(left), np.empty(len(left)))
+        model = surprise.to_scores, surprise.from_scores, surprise.diagonal
+        limits = self.tolerated.astype(left.dtype), float(self.threshold), float(least)
+        count = find_spikes(left, model, *limits, found.heights, found.rows, found.noise)
+        return Found(*(each[:count] for each in found))

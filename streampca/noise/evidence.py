@@ -10,8 +10,8 @@ import numpy as np
 
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, sums_by
+from streampca.kernels.deviations import deviations
 from streampca.kernels.pilot import PATCH
-from streampca.kernels.spikes import deviations
 from streampca.kernels.stripes import LEAST_LINES, LEAST_SHARE, MOST_LINES
 from streampca.noise.model import NoiseModel, SampleLevels
 
@@ -87,7 +87,7 @@ class Neighbourhood:
 
 def evened(residual: Array) -> Array:
     """With one mean size for all samples, one variance for all features, and no far tails."""
-    even = residual / np.maximum(deviations(residual), 1e-30)[:, None]
+    even = residual / np.maximum(deviations(np.abs(residual)), 1e-30)[:, None]
     np.clip(even, -_CLIP, _CLIP, out=even)
     even /= np.sqrt(np.maximum(np.einsum("ij,ij->j", even, even) / len(even), 1e-30))
     return even

@@ -11,7 +11,8 @@ import scipy.special
 
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, result_dtype
-from streampca.kernels.spikes import Found, from_sizes
+from streampca.kernels.deviations import deviations
+from streampca.kernels.spikes import Found
 
 _SURE_SPIKE, _LEAST_SPIKES = 7, 3
 """So many values must stand out by so many deviations, in different features and samples."""
@@ -77,7 +78,7 @@ def _count_alike(logs: Array) -> Array:
 def may_have_spikes(residual: Array) -> bool:
     sizes = np.abs(residual)
     limit = min(_SURE_SPIKE, 0.4 * residual.shape[1] ** 0.75)
-    rows = np.flatnonzero(sizes.max(axis=1) > limit * from_sizes(sizes))
+    rows = np.flatnonzero(sizes.max(axis=1) > limit * deviations(sizes))
     return _are_scattered(sizes[rows].argmax(axis=1))
 
 

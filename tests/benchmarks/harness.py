@@ -23,7 +23,7 @@ GB = 1e9
 _OPTIONAL = {
     *("__main__", "cli", "demo", "estimator", "sparse", "plot", "page", "cluster", "clusters"),
     *("csv", "csv_rows", "csv_dialect", "parquet", "arrow", "netcdf", "netcdf_library"),
-    *("hdf5", "hdf5_regions", "jit", "smoothing_loops"),
+    *("hdf5", "hdf5_regions", "jit", "smoothing_loops", "spike_loops"),
 }
 
 
