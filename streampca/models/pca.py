@@ -30,7 +30,8 @@ from streampca.models.outliers import Spread, contributions, outliers
 from streampca.models.projector import Projector, component_numbers, denoise, fill, transform
 from streampca.models.small_arrays import small_scores
 from streampca.models.store import Saved
-from streampca.noise.model import NoiseModel, as_stored, from_stored
+from streampca.noise.model import NoiseModel
+from streampca.noise.stored import as_stored, from_stored
 from streampca.options import (
     AugmentOptions,
     CompressOptions,

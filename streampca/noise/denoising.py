@@ -20,6 +20,7 @@ from streampca.kernels.stripes import line_offsets
 from streampca.noise.cleaning import Cleaned, Cleaner
 from streampca.noise.model import NoiseModel
 from streampca.noise.score_maps import smoothed
+from streampca.noise.shrinking import shrunk
 
 _LEVEL, _RESIDUAL, _EXPECTED = -3, -2, -1
 """What a sample's measures hold after its scores: its noise variance, the squares that the
@@ -49,11 +50,8 @@ def _denoise(cleaner: Cleaner, tile: Tile) -> Array:
     result = np.empty(tile.values.shape, dtype, tile.order)
     for rows in _runs(tile):
         cleaned = _cleaned(cleaner, tile, rows)
-        estimate = basis.restore_into(
-            result[rows],
-            cleaner.noise.shrunk(basis, cleaned.scores, cleaned.levels),
-            pick(tile.groups, rows),
-        )
+        scores = shrunk(cleaner.noise, basis, cleaned.scores, cleaned.levels)
+        estimate = basis.restore_into(result[rows], scores, pick(tile.groups, rows))
         cleaner.keep_rare(cleaned.values, estimate)
         cleaner.keep_facts(dense(tile.values[rows]), estimate)
     return result
@@ -176,13 +174,15 @@ def denoised(tiles: Tiles, cleaner: Cleaner, axes: tuple[int, ...]) -> list[Mapp
     """Each variable without its noise. Scores are smoothed along the sample `axes`."""
     projection, noise = cleaner.projection, cleaner.noise
     basis, dtype = projection.basis, projection.dtype
-    if not (axes or noise.needs_whole_samples or noise.unchanged.any()):
+    only_projects = not (noise.needs_whole_samples or noise.unchanged.any())
+    if only_projects and not axes:
         return restored(tiles, projection, None if (basis.gains == 1).all() else basis.gains)
     if noise.needs_whole_samples:
         tiles = _with_stripes(tiles.whole(), cleaner)
     if not (axes or tiles.in_panels):
         return per_value(tiles, Operation("denoise", dtype, partial(_by_panel, cleaner, _denoise)))
 
+    # Smoothing needs the neighbours, and a panel the other panels. So scores come first.
     if noise.needs_whole_samples:
         operation = Operation("measures", dtype, partial(_by_panel, cleaner, _measures))
         measures = per_sample(tiles, operation, _only, len(basis.variance) + 3)
@@ -194,7 +194,7 @@ def denoised(tiles: Tiles, cleaner: Cleaner, axes: tuple[int, ...]) -> list[Mapp
     else:
         scores = scores_of(tiles, projection, basis.gains)
     tiles = tiles.adding(scores=scores)
-    if not (noise.needs_whole_samples or noise.unchanged.any()):
+    if only_projects:
         return restored(tiles, projection)
     operation = Operation(
         "denoise",

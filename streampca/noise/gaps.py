@@ -83,11 +83,8 @@ def _has_settled(before: Array, after: Array) -> bool:
 def _as_observed(fitted: Fitted, seen: Observed, choice: hiding.Choice) -> Fitted:
     """Estimates have no noise, so the fit found only the observed values' share of it."""
     observed = float(np.mean(~np.isnan(seen.pilot)))
-    basis, noise, deviation = (
-        replace(fitted.solution.basis, caution=choice.caution),
-        fitted.noise,
-        fitted.deviation,
-    )
+    basis = replace(fitted.solution.basis, caution=choice.caution)
+    noise, deviation = fitted.noise, fitted.deviation
     if noise and deviation is not None and not (noise.given or noise.quantum):
         more = 1 / np.sqrt(observed)
         low, high = (float(more * each) for each in noise.deviations)

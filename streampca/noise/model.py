@@ -12,9 +12,6 @@ from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, Columns, row_sums
 from streampca.kernels.spikes import Spikes
 
-_FAR_OUT, _RARE_SCORE = 2, 4.5
-"""Deviations of a whole sample's signal, and of one score."""
-
 
 @dataclass(frozen=True)
 class SampleLevels:
@@ -199,54 +196,6 @@ class NoiseModel:
             )
         return found
 
-    def shrunk(self, basis: Basis, scores: Array, levels: Array | None) -> Array:
-        """The scores times their gains, for samples with these noise levels."""
-        return self.with_rare_scores(
-            basis, scores, levels, self._by_gains(basis, scores, levels), 0
-        )
-
-    def with_rare_scores(
-        self, basis: Basis, scores: Array, levels: Array | None, clean: Array, slack: float
-    ) -> Array:
-        """`clean`, but for scores too far out for their component. Those are a rare material's.
-
-        They come back only if they have moved by more than `slack` deviations of their noise.
-        """
-        if math.isinf(self.most_removed) or self.quantum:
-            return clean
-        noise = basis.level * (np.ones(1) if levels is None else levels[..., None])
-        limit = _RARE_SCORE * np.sqrt(basis.variance + np.maximum(noise - basis.level, 0))
-        if (rare := np.abs(scores) > limit.astype(scores.dtype)).any():
-            np.copyto(clean, scores, where=rare & ((scores - clean) ** 2 > slack**2 * noise))
-        return clean
-
-    def _by_gains(self, basis: Basis, scores: Array, levels: Array | None) -> Array:
-        dtype = scores.dtype
-        if levels is None or self.sample_levels is None or (basis.gains == 1).all():
-            return scores * basis.gains.astype(dtype)
-        signal, levels = (
-            np.maximum(basis.variance - basis.level, 0).astype(dtype),
-            levels.astype(dtype),
-        )
-
-        def under(against_signal: Array) -> Array:
-            noise = dtype.type(basis.level) * against_signal[..., None]
-            return scores * np.minimum(
-                (basis.gains * basis.variance).astype(dtype) / (signal + noise), 1
-            )
-
-        if self.sample_levels.kind == "residual":
-            # A sample that is far out along the components has more signal too.
-            beyond_usual = np.vecdot(scores, scores) / dtype.type(
-                _FAR_OUT**2 * signal.sum() + 1e-30
-            )
-            return under(levels / np.maximum(beyond_usual, 1))
-        # Signal grows faster with the counts than noise does. But all totals are shrunk alike, by
-        # the gain of the first component, so that the grand total holds.
-        result, total = under(1 / levels), np.dot(basis.synthesis, basis.unit).astype(dtype)
-        lost = np.dot(scores * dtype.type(basis.gains[0]) - result, total)
-        return result + lost[..., None] * (total / max(np.dot(total, total), 1e-30))
-
     def in_words(self) -> list[str]:
         """The strength of the noise, and then each kind that was found."""
         low, high = (f"{each:.2g}" for each in self.deviations)
@@ -258,53 +207,3 @@ class NoiseModel:
 
     def __repr__(self) -> str:
         return "Noise: " + "\n  ".join(self.in_words())
-
-
-_DIRECTIONS = {
-    "analysis": "vectors",
-    "synthesis": "synthesis",
-    "denoising_shift": "shift",
-    "denoising_offset": "offset",
-    "denoising_variance": "variance",
-    "denoising_gains": "gains",
-}
-"""The stored names of the arrays of `directions`."""
-
-
-def as_stored(noise: NoiseModel) -> tuple[dict, dict[str, Array]]:
-    """Its figures, and its arrays. `docs/format.md` specifies them."""
-    figures, arrays = dict(vars(noise)), {"unchanged": noise.unchanged}
-    del figures["unchanged"]
-    figures["most_removed"] = None if math.isinf(noise.most_removed) else noise.most_removed
-    figures["sample_levels"] = noise.sample_levels and vars(noise.sample_levels)
-    if spikes := noise.spikes:
-        figures["spikes"] = {"threshold": spikes.threshold, "share": spikes.share}
-        arrays["tolerated"] = spikes.tolerated
-    if stripes := noise.stripes:
-        figures["stripes"], arrays["stripes"] = {"axis": stripes.axis}, stripes.variance
-    if own := noise.directions:
-        figures["directions"] = {"level": own.level}
-        arrays |= {name: getattr(own, attribute) for name, attribute in _DIRECTIONS.items()}
-    return figures, arrays
-
-
-def from_stored(figures: dict, arrays: dict[str, Array], basis: Basis) -> NoiseModel:
-    """`basis` is the model's."""
-
-    def tuples(value: object) -> object:
-        return tuple(map(tuples, value)) if isinstance(value, list) else value
-
-    found: dict = {name: tuples(value) for name, value in figures.items()}
-    if levels := figures["sample_levels"]:
-        found["sample_levels"] = SampleLevels(**{**levels, "span": tuple(levels["span"])})
-    if figures["spikes"]:
-        found["spikes"] = Spikes(tolerated=arrays["tolerated"], **figures["spikes"])
-    if figures["stripes"]:
-        found["stripes"] = Stripes(figures["stripes"]["axis"], arrays["stripes"])
-    if figures["directions"]:
-        own: dict = {attribute: arrays[name] for name, attribute in _DIRECTIONS.items()}
-        own["oblique"] = own.pop("synthesis")
-        found["directions"] = replace(basis, **own, **figures["directions"])
-    if figures["most_removed"] is None:
-        found["most_removed"] = math.inf
-    return NoiseModel(unchanged=arrays["unchanged"], **found)

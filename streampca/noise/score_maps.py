@@ -14,6 +14,7 @@ from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array
 from streampca.kernels.sample_correlation import correlations_by_lag
 from streampca.noise.model import NoiseModel
+from streampca.noise.shrinking import shrunk, with_rare_scores
 
 _HALOS_PER_SIDE = {1: 256, 2: 12, 3: 4}
 """By the number of axes: blocks so large that their overlap costs little, and no larger."""
@@ -47,13 +48,13 @@ class _Filter:
         if which.all():
             result = smoothing.smooth(scores, self.axes, *noise) * gains
         else:
-            result = self.noise.shrunk(basis, scores, levels)
+            result = shrunk(self.noise, basis, scores, levels)
             if which.any():
                 filtered = smoothing.smooth(scores[..., which], self.axes, *noise)
                 result[..., which] = filtered * gains[which]
         if self.by_lag is not None:  # Signal and noise are both smooth, so the filter is less sure.
-            result += _HEDGE * (self.noise.shrunk(basis, scores, levels) - result)
-        result = self.noise.with_rare_scores(basis, scores, levels, result, _SLACK)
+            result += _HEDGE * (shrunk(self.noise, basis, scores, levels) - result)
+        result = with_rare_scores(self.noise, basis, scores, levels, result, _SLACK)
         return self._with_totals_of(scores, result) if self.noise.quantum else result
 
     def _with_totals_of(self, noisy: Array, clean: Array) -> Array:

@@ -24,6 +24,7 @@ from streampca.noise.evidence import Neighbourhood
 from streampca.noise.levels import probe_of
 from streampca.noise.model import NoiseModel, SampleLevels
 from streampca.noise.refit import weights_for
+from streampca.noise.shrinking import shrunk
 from streampca.noise.spike_evidence import may_have_spikes, owns_components, rough_basis
 from streampca.noise.whitened import Whitened
 
@@ -305,8 +306,8 @@ class Study:
         if fit.setting.problem.count != "auto":
             return noise
         some = slice(None, None, -(-len(self.values) // _ENOUGH))
-        shrunk = noise.shrunk(basis, cleaned.scores[some], pick(cleaned.levels, some))
-        estimate = basis.restore(shrunk, pick(groups, some), cleaner.projection.dtype)
+        scores = shrunk(noise, basis, cleaned.scores[some], pick(cleaned.levels, some))
+        estimate = basis.restore(scores, pick(groups, some), cleaner.projection.dtype)
         usual, high = np.quantile(cleaner.removed(cleaned.values[some], estimate), [0.5, 0.95])
         if usual <= 0:
             return noise
