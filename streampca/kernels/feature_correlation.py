@@ -52,12 +52,12 @@ def _shapes(frequencies: Array) -> Array:
 
 def _fit_from_below(spectrum: Array, shapes: Array) -> Array:
     """(frequencies, shapes) what each of the `shapes` adds to the fit."""
-    from scipy.optimize import nnls  # It is slow to import.
+    from scipy.optimize import lsq_linear  # It is slow to import.
 
     fitted, trust = spectrum, np.ones(len(spectrum))
-    for _ in range(8):
+    for _ in range(6):
         weights = trust / (fitted + FLOOR * np.median(spectrum[: len(spectrum) // 3]))
-        mix, _ = nnls(shapes * weights[:, None], spectrum * weights)
+        mix = lsq_linear(shapes * weights[:, None], spectrum * weights, (0, np.inf), "bvls").x
         fitted = np.dot(shapes, mix)
         excess = np.maximum(spectrum - fitted, 0) / (fitted + FLOOR * fitted.mean())
         trust = 1 / np.hypot(1, excess / 0.1)

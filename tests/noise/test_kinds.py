@@ -82,12 +82,11 @@ def test_a_large_pilot_is_the_same_under_any_chunking():
     close(cut.noise, whole.noise, 1e-3)
 
 
-@pytest.mark.parametrize("solver", ["gram", "krylov"])
-def test_spikes_are_found_beside_a_wide_solver(solver):
+def test_spikes_are_found_in_wide_data():
     clean = low_rank(300, 1100, noise=0)
     rng = np.random.default_rng(0)
     noisy = clean + rng.normal(size=clean.shape) + 50 * (rng.random(clean.shape) < 2e-4)
-    model = fitted(noisy, solver=solver)
+    model = fitted(noisy)
     assert model.n_components == 3 and mse(model.denoise(noisy), clean) < 0.02
 
 

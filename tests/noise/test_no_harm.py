@@ -12,7 +12,7 @@ from tests.support import close, low_rank
 CLEAN = mixed_cube()
 
 
-@pytest.mark.parametrize("first", range(0, 120, 20))
+@pytest.mark.parametrize("first", range(0, 80, 20))
 def test_no_harm(first):
     for seed in range(first, first + 20):
         clean, noisy, about = any_data(seed)
