@@ -41,8 +41,8 @@ def _answering(client: Client) -> Iterator[None]:
         ) from error
 
 
-def worker_resources(client: Client) -> tuple[int, int]:
-    """The smallest memory limit (0 for none) and the most threads among the workers."""
+def worker_resources(client: Client) -> tuple[int, int, int]:
+    """The workers' smallest memory limit (0 for none), their most threads, and their number."""
     with _answering(client):
         if not client.nthreads(callback_timeout=PATIENCE):
             log.warning("Waiting for the cluster's first worker.")
@@ -51,7 +51,8 @@ def worker_resources(client: Client) -> tuple[int, int]:
             _wait(client, demand)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
     limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
-    return min(limits, default=0), max((worker["nthreads"] for worker in workers), default=1)
+    threads = max((worker["nthreads"] for worker in workers), default=1)
+    return min(limits, default=0), threads, max(len(workers), 1)
 
 
 def check_workers(client: Client, paths: tuple[str, ...]) -> None:

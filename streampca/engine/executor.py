@@ -30,6 +30,8 @@ from streampca.errors import ClusterError
 Graph = dict[Key, Any]
 """dask's tasks, by their keys. Those of a user's array may still be tuples."""
 Consume = Callable[[Any], None]
+_BACKLOG = 2
+"""Results that may wait while another is delivered."""
 _KEPT_BY_MALLOC = 2**25 - 2**13
 """Just under the largest size for which glibc can be taught to keep freed memory."""
 
@@ -55,13 +57,17 @@ def constants(values: Mapping[Key, object]) -> Graph:
     return {key: DataNode(key, value) for key, value in values.items()}
 
 
-def tasks_of(arrays: Sequence[da.Array]) -> Graph:
-    """The tasks behind dask arrays, optimised together so that shared work stays shared."""
-    graphs = [array.__dask_graph__() for array in arrays]
+def tasks_of(arrays: Sequence[da.Array], apart: Sequence[da.Array] = ()) -> Graph:
+    """The tasks behind dask arrays, optimised together so that shared work stays shared.
+
+    The blocks of the arrays `apart`, which those are made from, stay tasks of their own.
+    """
+    graphs = [array.__dask_graph__() for array in (*arrays, *apart)]
     if not graphs or not all(isinstance(each, HighLevelGraph) for each in graphs):
         return {key: task for each in graphs for key, task in each.items()}
-    keys = [array.__dask_keys__() for array in arrays]
-    return dict(da.optimize(HighLevelGraph.merge(*graphs), keys))
+    keys, more = ([array.__dask_keys__() for array in some] for some in (arrays, apart))
+    graph = dict(da.optimize(HighLevelGraph.merge(*graphs), keys + more))
+    return cull(graph, keys)[0] if apart else graph
 
 
 def execute(work: Work, consume: Consume, done: int = 0) -> None:
@@ -96,19 +102,38 @@ def _direct_call(work: Work) -> Callable[[Key], object] | None:
 
 
 class _InOrder:
-    """Whichever thread finishes the next result delivers it, and those that waited for it."""
+    """Whichever thread finishes the next result delivers it, and those that waited for it.
+
+    The others go back to work meanwhile, unless results come faster than they can be delivered.
+    """
 
     def __init__(self, deliver: Consume) -> None:
-        self._deliver, self._lock = deliver, threading.Lock()
+        self._deliver, self._changed = deliver, threading.Condition()
         self._waiting: dict[int, object] = {}
-        self._due = 0
+        self._due, self._delivering = 0, False
 
     def hand_over(self, number: int, result: object) -> None:
-        with self._lock:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._delivering or len(self._waiting) < _BACKLOG)
             self._waiting[number] = result
-            while self._due in self._waiting:
-                self._deliver(self._waiting.pop(self._due))
-                self._due += 1
+            if self._delivering:
+                return
+            self._delivering = True
+            try:
+                while self._due in self._waiting:
+                    self._deliver_unlocked(self._waiting.pop(self._due))
+                    self._due += 1
+            finally:
+                self._delivering = False
+                self._changed.notify_all()
+
+    def _deliver_unlocked(self, result: object) -> None:
+        self._changed.notify_all()
+        self._changed.release()
+        try:
+            self._deliver(result)
+        finally:
+            self._changed.acquire()
 
 
 def _on_threads(work: Work, deliver: Consume, short_tasks: bool) -> None:

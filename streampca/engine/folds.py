@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple, TypeVar
@@ -11,8 +11,10 @@ from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
 from streampca.engine import blas
-from streampca.engine.executor import Work, constants, execute, tasks_of
+from streampca.engine.checkpoints import Kept, resumed
+from streampca.engine.executor import Work, constants, tasks_of
 from streampca.engine.matrix import Matrix, Tile
+from streampca.engine.network import read_ahead
 from streampca.engine.passes import Pass
 from streampca.engine.source import fresh_identity
 from streampca.engine.tile_reader import Delivered, TileReader
@@ -31,19 +33,25 @@ class Segment(NamedTuple):
     """What one task folds."""
 
     panel: int
-    blocks: range
+    blocks: Sequence[int]
 
 
-def _segments(step: Pass, length: int) -> list[Segment]:
-    blocks = range(len(step.tiling.rows))
+def _segments(step: Pass, length: int, only: Sequence[int] | None = None) -> list[Segment]:
+    blocks = range(len(step.tiling.rows)) if only is None else only
     panels = range(len(step.tiling.panels))
     return [Segment(panel, blocks[run]) for panel in panels for run in runs(len(blocks), length)]
 
 
 def _fold_segment(
-    fold: Fold[Folded], reader: TileReader, panel: int, blocks: range, delivered: Delivered
+    fold: Fold[Folded],
+    reader: TileReader,
+    ahead: int,
+    panel: int,
+    blocks: Sequence[int],
+    delivered: Delivered,
 ) -> Folded:
-    return fold(reader.read(block, panel, delivered) for block in blocks)
+    with read_ahead(lambda block: reader.read(block, panel, delivered), blocks, ahead) as tiles:
+        return fold(tiles)
 
 
 def _fold_repaired(
@@ -53,9 +61,13 @@ def _fold_repaired(
 
 
 def fold_work(
-    matrix: Matrix, step: Pass, fold_for: Callable[[Columns], Fold[Folded]], length: int
+    matrix: Matrix,
+    step: Pass,
+    fold_for: Callable[[Columns], Fold[Folded]],
+    length: int,
+    only: Sequence[int] | None = None,
 ) -> Work:
-    """A task for each segment of `length` blocks."""
+    """A task for each segment of `length` blocks, of all the blocks or `only` some."""
     token = fresh_identity()
     reader, arrays = TileReader.of(matrix, step.tiling)
     reader_key = (f"reader-{token}", 0)
@@ -68,9 +80,9 @@ def fold_work(
         shared[f"step-{token}", panel] = fold
 
     graph, keys = tasks_of(arrays) | constants(shared), list[Key]()
-    for number, (panel, blocks) in enumerate(_segments(step, length)):
+    for number, (panel, blocks) in enumerate(_segments(step, length, only)):
         key, fold_key = (f"fold-{token}", number), (f"step-{token}", panel)
-        arguments = TaskRef(fold_key), TaskRef(reader_key), panel, blocks
+        arguments = TaskRef(fold_key), TaskRef(reader_key), step.ahead, panel, blocks
         delivery = reader.delivery(blocks, panel)
         graph[key] = Task(key, blas.single_threaded, _fold_segment, *arguments, delivery)
         keys.append(key)
@@ -84,18 +96,19 @@ def run_fold(
     fold_for: Callable[[Columns], Fold[Folded]],
     consume: Callable[[Columns, Folded], None],
     length: int | None = None,
+    kept: Kept | None = None,
 ) -> None:
     """Run one pass.
 
     `fold_for` gives the fold for a panel's columns. `consume` gets those columns and the result of
-    each segment, in order; a panel's segments follow each other, with the same columns object.
-    `length` overrides the blocks per segment.
+    each segment, in order; a panel's segments follow each other.
+    `length` overrides the blocks per segment. With `kept`, it carries on where it last stopped.
     """
     length = length or step.segment(matrix.home)
     by_panel = [step.tiling.columns(panel) for panel in range(len(step.tiling.panels))]
-    columns = (by_panel[segment.panel] for segment in _segments(step, length))
+    columns = [by_panel[segment.panel] for segment in _segments(step, length)]
     work = fold_work(matrix, step, fold_for, length)
-    execute(work, lambda result: consume(next(columns), result))
+    resumed(work, lambda number, result: consume(columns[number], result), kept)
 
 
 def in_tree(work: Work, combine: Callable[[Folded, Folded], Folded]) -> Work:

@@ -108,6 +108,11 @@ class Tile:
     def groups(self) -> Array | None:
         return self.extras.get("groups")
 
+    def thinned(self, stride: int) -> Tile:
+        """One in so many of its samples. `samples` no longer says where they are."""
+        extras = {name: extra[::stride] for name, extra in self.extras.items()}
+        return replace(self, values=self.values[::stride], extras=extras)
+
     @contextmanager
     def located(self, first_column: int = 0) -> Iterator[None]:
         """Turn the place of a bad value in this tile into its place in the whole matrix."""
@@ -172,6 +177,8 @@ class Matrix:
             else max(density * _SPARSE_ENTRY_BYTES, 1e-3),
             density=density,
             home=self.home,
+            remote=self.home is Home.FILES and any(each.remote for each in self.sources),
+            seekable=self.has_lengths and all(each.seekable for each in self.sources),
         )
 
     def adding(self, **extras: PerSample | None) -> Matrix:

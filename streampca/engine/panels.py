@@ -30,7 +30,8 @@ def panel_tiling(geometry: Geometry, room: int) -> Tiling:
     # A large panel is read in blocks, so that unpacking and joining never copy it whole.
     at_once = geometry.home is Home.MEMORY or geometry.density < 1 or panel_bytes <= 2 * BLOCK_BYTES
     rows = geometry.samples.grown(n if at_once else n * BLOCK_BYTES // (2 * panel_bytes))
-    return Tiling(rows, panels, True, panel_bytes, max(geometry.chunk_width / widest, 1))
+    reads = max(geometry.chunk_width / widest, 1)
+    return Tiling(rows, panels, True, panel_bytes, reads, geometry.remote)
 
 
 def stacked(tiles: Iterable[Tile], n: int) -> Tile:

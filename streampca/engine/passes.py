@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from streampca.engine.budget import LIBRARIES, Budget
+from streampca.engine.network import run_length
 from streampca.engine.source import BLOCK_BYTES, MOST_TASKS
 from streampca.engine.tiling import Geometry, Home, Tiling
 
 _LEAST_SEGMENTS, _LONGEST_SEGMENT = 40, 64
 """Long segments merge seldom; short ones lose little in a crash, and keep all threads busy."""
+_TURNS = 4
+"""Segments for each thread, at least, so that few threads idle while the last ones finish."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,11 @@ class Pass:
     whole_panels: bool = False
     """Whether one task gets all the samples of a panel, and joins them."""
     threads: int = 1
-    """How many tasks run at once. `scheduled` sets this."""
+    """How many tasks run at once. `scheduled` sets this and what follows."""
+    processes: int = 1
+    """How many run so many each."""
+    ahead: int = 0
+    """How many tiles each task asks a network for before it needs them."""
 
     @property
     def reads(self) -> float:
@@ -47,18 +54,29 @@ class Pass:
     def scheduled(self, budget: Budget, more_task_bytes: int = 0) -> Pass:
         """With as many threads as the budget holds."""
         task_bytes = self.task_bytes + more_task_bytes
-        threads = budget.threads_for(task_bytes, self.held_bytes)
-        return replace(self, task_bytes=task_bytes, threads=threads)
+        threads, ahead = budget.threads_for(task_bytes, self.held_bytes), 0
+        if self.tiling.remote:
+            tile_bytes = self.tiling.block_bytes // (
+                len(self.tiling.rows) if self.whole_panels else 1
+            )
+            on_its_way = 2 * tile_bytes  # As it is stored, and decoded.
+            threads, ahead = budget.waiting_for(task_bytes, self.held_bytes, on_its_way)
+            task_bytes += ahead * on_its_way
+        return replace(
+            self, task_bytes=task_bytes, threads=threads, processes=budget.processes, ahead=ahead
+        )
 
     def segment(self, home: Home) -> int:
         """How many blocks one task reads and folds."""
         blocks = len(self.tiling.rows)
         if self.whole_panels:
             return blocks
+        all_threads = self.threads * self.processes
+        usual = min(blocks // max(_LEAST_SEGMENTS, _TURNS * all_threads), _LONGEST_SEGMENT)
         if home is Home.DASK:  # dask hands a task all of its blocks at once.
-            fitting = 2 * BLOCK_BYTES // max(self.tiling.block_bytes, 1)
-            return max(min(blocks // _LEAST_SEGMENTS, fitting), 1)
-        usual = min(blocks // _LEAST_SEGMENTS, _LONGEST_SEGMENT)
+            return max(min(usual, 2 * BLOCK_BYTES // max(self.tiling.block_bytes, 1)), 1)
+        if self.ahead:
+            usual = max(usual, run_length(blocks, all_threads, self.ahead))
         return max(usual, math.ceil(blocks / MOST_TASKS), 1)
 
 

@@ -57,8 +57,15 @@ class Source:
     """The share of the values that is stored. Under 1, `read` gives CSR matrices."""
     costly: bool = False
     """Whether a chunk is slow to decode, so that a slice should not compute its neighbours."""
+    seekable: bool = True
+    """Whether a few blocks from all over it are quick to get, as those of a stream are not."""
     identity: str = field(default_factory=fresh_identity)
     """Names its tasks. Each opening has its own, so that no cluster serves an earlier one's."""
+
+    @cached_property
+    def remote(self) -> bool:
+        """Whether reading it means waiting for a network."""
+        return any("://" in path for path in self.paths)
 
     def derived(self, read: Callable[[Box], Block], **changes: Any) -> Source:
         """Another source, which reads from this one."""

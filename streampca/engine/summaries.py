@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 from dask.sizeof import sizeof
 
-from streampca.engine.checkpoints import LEAST_SAVES, Checkpoint, Throttle
-from streampca.engine.executor import Work, execute
-from streampca.engine.folds import MOST_RESULTS, fold_work, in_tree
+from streampca.engine.checkpoints import Checkpoint, Kept, resumed
+from streampca.engine.executor import Work
+from streampca.engine.folds import fold_work, in_tree
 from streampca.engine.matrix import Matrix, Tile
 from streampca.engine.passes import Pass
 from streampca.kernels.accumulators import Extremes, Rounding
-from streampca.kernels.block_moments import product_rows
 from streampca.kernels.block_summary import Recipe, summarise
+from streampca.kernels.buffers import Array
 from streampca.kernels.pilot import Pieces
 from streampca.kernels.precision import CHANCE, allowed_rounding, lasting_rounding
 from streampca.kernels.summary import Summary, merge
 
-_QUICK_TO_SAVE = 512
-"""Features. The moments of more than these take megabytes, and are saved only as time allows."""
+_QUICK_TO_SAVE = 512**2
+"""Values. Larger moments take megabytes, and are saved only as time allows."""
 
 
 @sizeof.register(Summary)
@@ -46,6 +45,8 @@ class SingleFor:
     standardised: bool
     blocks: int
     """In the whole pass, over which chance errors cancel."""
+    allowed: float | None = None
+    """The rounding that they can bear. If no pilot has told, each task judges by its first tile."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,11 @@ class SummaryFold:
     def _first_summary(self, tile: Tile) -> Summary:
         """In float32 if a pilot, and then the errors that it makes, say that this will do."""
         if (aim := self.single_for) is not None:
-            allowed = 2 * allowed_rounding(tile.values, aim.count, aim.standardised)
+            allowed = 2 * (
+                aim.allowed or allowed_rounding(tile.values, aim.count, aim.standardised)
+            )
             rows, m = tile.values.shape
-            products = aim.blocks * max(rows / product_rows(m), 1)
+            products = aim.blocks * max(rows / self.recipe.form.rows(m), 1)
             if allowed > CHANCE / math.sqrt(products):
                 summary = self._summary(tile, single=True)
                 measured = summary.find(Rounding)
@@ -83,7 +86,7 @@ class SummaryFold:
             summary = summary.placed(tile.samples)
             if self.recipe.extremes:
                 summary = summary.adding(Extremes.of(tile.values))
-            total = summary if total is None else merge(total, summary, self.recipe.missing)
+            total = summary if total is None else merge(total, summary, self.recipe.missing, True)
         assert total is not None
         return total
 
@@ -98,21 +101,17 @@ def summary_of(
 ) -> Summary:
     """Run a pass without panels. With a `checkpoint`, it carries on where it last stopped."""
     m, recipe = matrix.geometry.m, fold.recipe
-    saved = checkpoint.load() if checkpoint else None
-    total = Summary.from_arrays(saved) if saved else Summary.empty(m, recipe.groups)
-    done = int(saved["done"]) if saved else 0
-    steps = min(len(step.tiling.rows) // step.segment(matrix.home), MOST_RESULTS)
-    throttle = Throttle(steps // LEAST_SAVES if m <= _QUICK_TO_SAVE else steps)
+    total = Summary.empty(m, recipe.groups, recipe.form.diagonal)
 
-    def save() -> None:
-        if checkpoint:
-            checkpoint.save({**total.to_arrays(), "done": np.asarray(done)})
+    def add(_step: int, part: Summary) -> None:
+        nonlocal total
+        total = merge(total, part, recipe.missing, in_place=True)
 
-    def add(part: Summary) -> None:
-        nonlocal total, done
-        total, done = merge(total, part, recipe.missing), done + 1
-        throttle(save)
+    def restore(saved: Mapping[str, Array]) -> None:
+        nonlocal total
+        total = Summary.from_arrays(saved)
 
-    execute(summary_work(matrix, step, fold), add, done)
-    save()
+    size = m * m if recipe.right is None else 2 * recipe.right.size
+    kept = Kept(checkpoint, lambda: total.to_arrays(), restore, small=size <= _QUICK_TO_SAVE)
+    resumed(summary_work(matrix, step, fold), add, kept)
     return total

@@ -37,6 +37,10 @@ class Geometry:
     """Bytes in memory per cell of the matrix; a fraction for sparse data."""
     density: float = 1.0
     home: Home = Home.FILES
+    remote: bool = False
+    """Whether tasks wait for a network as they read."""
+    seekable: bool = True
+    """Whether a few blocks from all over it can be read by themselves."""
 
     @property
     def n(self) -> int:
@@ -79,6 +83,8 @@ class Tiling:
     block_bytes: int
     reads: float = 1.0
     """How often one pass decodes each chunk."""
+    remote: bool = False
+    """Whether its tiles come over a network."""
 
     @cached_property
     def panels(self) -> list[list[Piece]]:
@@ -133,7 +139,8 @@ def tiling_for(geometry: Geometry, budget: Budget, whole: bool = False, rows: in
         columns = int(target / geometry.itemsize) // chunks.size
         panels = tuple(grid.grown(columns) for grid in geometry.features)
         widest = max(grid.size for grid in panels)
-        return Tiling(chunks, panels, True, int(chunks.size * widest * geometry.itemsize))
+        tile_bytes = int(chunks.size * widest * geometry.itemsize)
+        return Tiling(chunks, panels, True, tile_bytes, remote=geometry.remote)
 
     size = max(int(target / row_bytes), 1)
     if rows > 1 and size < geometry.n < 16 * size:  # A few blocks should be even among threads.
@@ -146,6 +153,12 @@ def tiling_for(geometry: Geometry, budget: Budget, whole: bool = False, rows: in
         limit = max(budget.working // 6, 2 * chunks.size * chunk_width * geometry.itemsize)
         if slab_bytes > limit:
             blocks = blocks.shrunk(int(limit / row_bytes))
-    reads = max(chunks.size / max(blocks.size, 1), 1)
+    return in_blocks(geometry, blocks)
+
+
+def in_blocks(geometry: Geometry, blocks: Grid) -> Tiling:
+    """These blocks of samples, each with all the features."""
+    reads = max(geometry.samples.size / max(blocks.size, 1), 1)
     features = tuple(Grid.whole(grid.shape) for grid in geometry.features)
-    return Tiling(blocks, features, False, int(blocks.size * row_bytes), reads)
+    block_bytes = int(blocks.size * max(geometry.m, 1) * geometry.itemsize)
+    return Tiling(blocks, features, False, block_bytes, reads, geometry.remote)

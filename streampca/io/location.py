@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, TypeAlias
 from urllib.parse import parse_qsl
@@ -17,13 +17,17 @@ import zarr.abc.store
 import zarr.storage
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 
+from streampca.engine.network import at_once
 from streampca.errors import FileError, without_secrets
 from streampca.io import web
 from streampca.io.failures import reading, writing
+from streampca.io.retries import retried
 from streampca.signatures import StorageOptions
 
 Version = tuple[int, str]
 """A file's size, and its time or whatever else its storage changes along with it."""
+_CONNECTIONS = 64
+"""To an S3 server. Its client's default of 10 would leave most requests queueing."""
 _URL = re.compile(r"([a-z][\w+.-]+)(://|::)", re.IGNORECASE)
 
 
@@ -78,6 +82,10 @@ class Location:
         if protocol in ("http", "https"):
             text, _, query = text.partition("?")
             options |= {"params": parse_qsl(query, keep_blank_values=True)} if query else {}
+        if protocol in ("s3", "s3a") and not chained:
+            configured = fsspec.config.conf.get(protocol, {}).get("config_kwargs", {})
+            given = options.get("config_kwargs", configured)
+            options["config_kwargs"] = {"max_pool_connections": _CONNECTIONS, **given}
         with reading(text):
             fs, inner = fsspec.url_to_fs(text, **options)
         return cls(inner.rstrip("/"), fs, protocol, text if chained else "", query)
@@ -181,7 +189,7 @@ class Location:
         """The file's bytes, or None if there is no such file."""
         try:
             if self.fs is not None:
-                return self.fs.cat_file(self.path)
+                return retried(lambda: self.fs.cat_file(self.path))
             with open(self.path, "rb", buffering=0) as file:
                 return file.read()
         except (FileNotFoundError, NotADirectoryError):
@@ -194,7 +202,7 @@ class Location:
         """
         with writing(self):
             if self.fs is not None:
-                return self.fs.pipe_file(self.path, b"".join(pieces))
+                return retried(partial(self.fs.pipe_file, self.path, b"".join(pieces)))
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
             with open(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
                 file.writelines(pieces)
@@ -224,8 +232,7 @@ class Location:
     def remove(self) -> None:
         with writing(self):
             if self.fs is not None:
-                for name in self._fresh.find(self.path):
-                    self.fs.rm_file(name)
+                at_once(self.fs.rm_file, self._fresh.find(self.path))
             elif os.path.isdir(self.path) and not os.path.islink(self.path):
                 shutil.rmtree(self.path)
             elif os.path.lexists(self.path):

@@ -23,6 +23,7 @@ from streampca.io.cf.packed_values import PACKING
 from streampca.io.contents import Field
 from streampca.io.failures import reading
 from streampca.io.location import Location, Version
+from streampca.io.retries import retried
 from streampca.kernels.buffers import Block
 
 _TICK = 0.01
@@ -127,7 +128,7 @@ def unchanged(watched: Iterable[Origin]) -> Iterator[None]:
 
 def _read_watched(source: Source, origins: tuple[Origin, ...], region: Box) -> Block:
     with unchanged(origins):
-        return source.read(region)
+        return retried(lambda: source.read(region)) if source.remote else source.read(region)
 
 
 def watched(source: Source, *origins: Origin) -> Source:

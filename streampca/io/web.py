@@ -9,6 +9,8 @@ from typing import IO
 
 from fsspec import AbstractFileSystem
 
+from streampca.io.retries import retried
+
 ZARR_MARKERS = ("zarr.json", ".zmetadata", ".zgroup", ".zarray")
 """The files by which a folder is known to be a zarr store."""
 
@@ -16,7 +18,7 @@ ZARR_MARKERS = ("zarr.json", ".zmetadata", ".zgroup", ".zarray")
 def details(fs: AbstractFileSystem, url: str) -> dict[str, int | str | None] | None:
     """What the server says about `url`, or None if it says that there is no such file."""
     try:
-        return dict(fs.info(url))
+        return dict(retried(lambda: fs.info(url)))
     except FileNotFoundError as error:  # fsspec raises this whatever went wrong.
         if error.__cause__ is None or getattr(error.__cause__, "status", 0) in (404, 410):
             return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -19,7 +20,7 @@ from streampca.kernels.buffers import (
     shifted,
 )
 from streampca.kernels.precision import is_coarse
-from streampca.kernels.sums import Sums, add_products
+from streampca.kernels.sums import Sums
 
 _CHECK_EVERY = 8
 """One in so many float32 products has its diagonal repeated in float64."""
@@ -31,15 +32,32 @@ _FEW_FEATURES = 8
 """BLAS is slow on no more columns than this."""
 
 
+@dataclass(frozen=True)
+class Form:
+    """How much of the scatter to find."""
+
+    diagonal: bool = False
+    """Only each feature's own."""
+    right: Array | None = None
+    """(m, b). With `diagonal`: the scatter times this too, which takes two thin products."""
+
+    def rows(self, m: int) -> int:
+        """How many to multiply at a time."""
+        return cached_rows(m) if self.diagonal else product_rows(m)
+
+
 def product_rows(m: int) -> int:
     """Rows per matrix product: enough for BLAS to run at speed, few enough to stay in cache."""
     in_cache = 2**19 // m // 64 * 64
     return max(in_cache, min(16 * m, 8192))
 
 
-def _one_group(count: float, shift: Array, offset: Array, scatter: Array) -> Sums:
+def _one_group(count: float, shift: Array, offset: Array, *products: Array | None) -> Sums:
+    """From the products of samples less `shift`, whose mean is `offset`."""
     counts = np.array([count], np.float64)
-    return Sums(counts, shift.astype(np.float64)[None], offset.astype(np.float64)[None], scatter)
+    sums = Sums(counts, shift.astype(np.float64)[None], offset[None], *products)  # type: ignore[arg-type]
+    sums.add_products(sums.offset, -counts)
+    return sums
 
 
 def _pilot(values: Block) -> Array:
@@ -48,7 +66,7 @@ def _pilot(values: Block) -> Array:
     return dense(values[:: max(n // 32, 1, n * m // 2**18)]).astype(np.float64)
 
 
-def _shift(pilot: Array, dtype: np.dtype, single: bool) -> Array | None:
+def _shift(pilot: Array, dtype: np.dtype, single: bool, form: Form) -> Array | None:
     """What to subtract before multiplying, in the dtype of the products. None if none will do."""
     # Measured from the first row, a constant feature has exactly its own value as the shift.
     spread = pilot - pilot[0]
@@ -59,7 +77,8 @@ def _shift(pilot: Array, dtype: np.dtype, single: bool) -> Array | None:
         shift = np.zeros_like(shift)  # Near enough, and it spares a copy.
     if not single:
         return shift
-    if np.abs(spread).max() < _SMALL_WHOLES and (np.rint(pilot) == pilot).all():
+    wholes = form.right is None and (np.rint(pilot) == pilot).all()
+    if wholes and np.abs(spread).max() < _SMALL_WHOLES:
         return np.rint(shift).astype(np.float32)
     return None if is_coarse(spread) else shift.astype(np.float32)
 
@@ -67,18 +86,19 @@ def _shift(pilot: Array, dtype: np.dtype, single: bool) -> Array | None:
 class _RoundingWatch:
     """Measures the errors of float32 products as they are made."""
 
-    def __init__(self, pilot: Array, shift: Array) -> None:
+    def __init__(self, pilot: Array, shift: Array, form: Form) -> None:
+        self.check_every = _CHECK_EVERY * (2 if form.diagonal else 1)  # Those are short and quick.
         self.usual_square = np.median(np.square(pilot - shift).sum(axis=1))
         self.errors, self.peaks = np.zeros(len(shift)), np.zeros(len(shift))
         self.products = self.checked_rows = 0
 
     def accepts(self, rows: Array, product: Array) -> bool:
-        if not product.trace() <= _SPIKE * len(rows) * self.usual_square:
+        diagonal = (product if product.ndim == 1 else product.diagonal()).astype(np.float64)
+        if not diagonal.sum() <= _SPIKE * len(rows) * self.usual_square:
             return False
-        self.peaks += product.diagonal().astype(np.float64) ** 2
-        if self.products % _CHECK_EVERY == 0:
-            exact = np.einsum("ij,ij->j", rows, rows, dtype=np.float64)
-            self.errors += product.diagonal() - exact
+        self.peaks += diagonal**2
+        if self.products % self.check_every == 0:
+            self.errors += diagonal - np.einsum("ij,ij->j", rows, rows, dtype=np.float64)
             self.checked_rows += len(rows)
         self.products += 1
         return True
@@ -87,34 +107,42 @@ class _RoundingWatch:
         return Rounding(self.errors * n / self.checked_rows, self.peaks)
 
 
-def plain_sums(values: Block, diagonal: bool, single: bool) -> tuple[Sums, Rounding | None] | None:
+def plain_sums(values: Block, form: Form, single: bool) -> tuple[Sums, Rounding | None] | None:
     """Of samples without weights or groups, with products in float32 if `single`.
 
     None if a value is not finite, or if float32 does not suit these values.
     """
     n, m = values.shape
     pilot = _pilot(values)
-    shift = _shift(pilot, values.dtype, single)
+    shift = _shift(pilot, values.dtype, single, form)
     if shift is None:
         return None
-    watch = _RoundingWatch(pilot, shift) if single else None
+    watch = _RoundingWatch(pilot, shift, form) if single else None
 
-    step = cached_rows(m) if diagonal else product_rows(m)
+    step = form.rows(m)
+    right = None if form.right is None else form.right.astype(shift.dtype, copy=False)
+    image = None if right is None else np.zeros(right.shape)
     ones, totals = np.ones(min(n, step), shift.dtype), np.zeros(m)
     scatter = np.zeros(0)  # It begins as the first product, which spares a large matrix of zeros.
     for rows, centred in shifted(values, shift, step):
         totals += np.dot(ones[: len(centred)], centred)
         if not np.isfinite(totals).all():
             return None
-        product = _product(centred, diagonal)
+        product = _product(centred, form.diagonal)
         if watch and not watch.accepts(centred, product):
             return None
         if rows.start:
             scatter += product
         else:
             scatter = product.astype(np.float64, copy=False)
-    add_products(scatter, totals[None] / n, np.array([-n]))
-    return _one_group(n, shift, totals / n, scatter), watch.over(n) if watch else None
+        if right is not None:
+            image += _image(centred, right)
+    sums = _one_group(n, shift, totals / n, scatter, form.right, image)
+    return sums, watch.over(n) if watch else None
+
+
+def _image(rows: Array, right: Array) -> Array:
+    return np.dot(rows.T, np.dot(rows, right))
 
 
 def _product(rows: Array, diagonal: bool) -> Array:
@@ -130,18 +158,18 @@ def _product(rows: Array, diagonal: bool) -> Array:
     return np.einsum("aiaj->ij", np.dot(wide.T, wide).reshape(joined, m, joined, m))
 
 
-def grouped_sums(values: Block, diagonal: bool, weights: Array, groups: Array, count: int) -> Sums:
+def grouped_sums(values: Block, form: Form, weights: Array, groups: Array, count: int) -> Sums:
     """Of samples that each have a weight, and belong to one of `count` groups."""
     n, m = values.shape
-    step = max(2**20 // m, 1 if diagonal else product_rows(m))
+    step = max(2**20 // m, 1 if form.diagonal else product_rows(m))
     parts = (
-        _grouped_run(dense(values[rows]), diagonal, weights[rows], groups[rows], count)
+        _grouped_run(dense(values[rows]), form, weights[rows], groups[rows], count)
         for rows in runs(n, step)
     )
     return reduce(Sums.merged, parts)
 
 
-def _grouped_run(values: Array, diagonal: bool, weights: Array, groups: Array, count: int) -> Sums:
+def _grouped_run(values: Array, form: Form, weights: Array, groups: Array, count: int) -> Sums:
     n, m = values.shape
     group_weights = np.bincount(groups, weights, count)
     labels, first_members = np.unique(groups, return_index=True)
@@ -154,13 +182,15 @@ def _grouped_run(values: Array, diagonal: bool, weights: Array, groups: Array, c
     offset = averaging @ centred
     centred -= offset[groups]
     centred *= np.sqrt(weights)[:, None]
-    return Sums(group_weights, shift, offset.astype(np.float64), _product(centred, diagonal))
+    scatter = _product(centred, form.diagonal)
+    image = None if form.right is None else _image(centred, form.right)
+    return Sums(group_weights, shift, offset.astype(np.float64), scatter, form.right, image)
 
 
-def sparse_sums(values: Sparse, diagonal: bool, weights: Array | None) -> Sums | None:
+def sparse_sums(values: Sparse, form: Form, weights: Array | None) -> Sums | None:
     """Multiply first and centre afterwards. None where that would lose digits or time."""
     n, m = values.shape
-    if values.nnz > DENSE_FROM * n * m or not values.has_canonical_format:
+    if values.nnz > DENSE_FROM * n * m or not values.has_canonical_format or form.right is not None:
         return None
     data = values.data.astype(np.float64)
     weighted = data if weights is None else data * np.repeat(weights, np.diff(values.indptr))
@@ -170,9 +200,8 @@ def sparse_sums(values: Sparse, diagonal: bool, weights: Array | None) -> Sums |
     mostly_mean = count * mean**2 > 0.99 * scatter
     if not np.isfinite(scatter).all() or mostly_mean.any():
         return None
-    if not diagonal:
+    if not form.diagonal:
         from streampca.kernels.sparse import sparse_product
 
         scatter = sparse_product(values, data, weighted)
-    add_products(scatter, mean[None], np.array([-count]))
     return _one_group(count, np.zeros(m), mean, scatter)

@@ -10,7 +10,7 @@ import numpy as np
 from streampca.errors import DataError
 from streampca.kernels.accumulators import Jumps
 from streampca.kernels.bad_values import BadValue, refuse_infinity
-from streampca.kernels.block_moments import grouped_sums, plain_sums, sparse_sums
+from streampca.kernels.block_moments import Form, grouped_sums, plain_sums, sparse_sums
 from streampca.kernels.buffers import Array, Block, Sparse, dense, is_sparse, pick, runs, zeroed
 from streampca.kernels.coverage import Coverage
 from streampca.kernels.summary import Summary, merge
@@ -27,6 +27,12 @@ class Recipe:
     """Only each feature's own scatter. Such summaries also keep their samples' positions."""
     jumps: bool = False
     extremes: bool = False
+    right: Array | None = None
+    """(m, b). In place of the whole scatter, gather its diagonal and its product with this."""
+
+    @property
+    def form(self) -> Form:
+        return Form(self.diagonal or self.right is not None, self.right)
 
 
 def summarise(
@@ -46,7 +52,7 @@ def summarise(
             values, weights, groups = values[weighty], weights[weighty], pick(groups, weighty)
         weights = None if (weights == 1).all() else weights
     if not values.shape[0]:
-        return Summary.empty(values.shape[1], recipe.groups, recipe.diagonal)
+        return Summary.empty(values.shape[1], recipe.groups, recipe.form.diagonal)
     with np.errstate(all="ignore"):
         try:
             summary = _without_gaps(values, recipe, weights, groups, single)
@@ -63,15 +69,15 @@ def _without_gaps(
     n, m = values.shape
     sums = rounding = None
     if is_sparse(values) and groups is None:
-        sums = sparse_sums(values, recipe.diagonal, weights)
+        sums = sparse_sums(values, recipe.form, weights)
     if sums is None and weights is None and groups is None:
-        in_float32 = plain_sums(values, recipe.diagonal, single=True) if single else None
-        found = in_float32 or plain_sums(values, recipe.diagonal, single=False)
+        in_float32 = plain_sums(values, recipe.form, single=True) if single else None
+        found = in_float32 or plain_sums(values, recipe.form, single=False)
         sums, rounding = found or (None, None)
     elif sums is None:
         weights = np.ones(n) if weights is None else weights
         groups = np.zeros(n, int) if groups is None else groups
-        sums = grouped_sums(values, recipe.diagonal, weights, groups, recipe.groups)
+        sums = grouped_sums(values, recipe.form, weights, groups, recipe.groups)
     if sums is None or not np.isfinite(sums.diagonal).all():
         return None
 
@@ -132,7 +138,7 @@ def _with_gaps(
     if recipe.diagonal and coverage.samples:
         coverage = replace(coverage, used=rows if len(rows) else None, lost=lost)
     if not len(rows):
-        return replace(Summary.empty(m, recipe.groups, recipe.diagonal), coverage=coverage)
+        return replace(Summary.empty(m, recipe.groups, recipe.form.diagonal), coverage=coverage)
 
     kept = values[rows] if len(rows) < n else values
     if not coverage.present.all():

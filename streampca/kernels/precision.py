@@ -6,15 +6,17 @@ import numpy as np
 
 from streampca.kernels.accumulators import Rounding
 from streampca.kernels.buffers import Array, Block, is_sparse
-from streampca.kernels.spectrum import NEGLIGIBLE, Spectrum
+from streampca.kernels.spectrum import NEGLIGIBLE, PROMISED, Spectrum
 from streampca.kernels.sums import Sums
 
-TOLERANCE = 1e-5 / 3
+TOLERANCE = PROMISED / 3
 """The relative error that rounding may be estimated to cause: a third of what is promised."""
 CHANCE = 2.5e-7
 """The relative error of one product: four times what is usual."""
+ROUNDING = {"float32": 1e-7, "float64": 1e-14}
+"""Under this share of the first, a variance from such products may be all rounding."""
 _REST_TOLERANCE = 0.01
-"""The same for the variance that the components leave, which sets the limit of Q."""
+"""`TOLERANCE` for the variance that the components leave, which sets the limit of Q."""
 _GRAM_ROUNDING = 5e-7
 """The norm of a float32 Gram matrix's error, over √(its trace × its largest diagonal entry)."""
 SINGLE_RANGE = 1e20
@@ -99,6 +101,11 @@ def allowed_rounding(values: Block, wanted: int | float, standardised: bool) -> 
     return min(_bearable(values[first::2], wanted, standardised) for first in (0, 1)) / 3
 
 
+def pilot_rows(wanted: int | float) -> int:
+    """How many rows each of the two samples of `allowed_rounding` has."""
+    return min(4 * wanted, wanted * 5 // 4 + 96) + 16 if isinstance(wanted, int) else 96
+
+
 def _pilot(values: Array, size: int, standardised: bool) -> tuple[Array, Array] | None:
     """`size` centred rows, and each feature's sum of squares. None if they tell nothing."""
     pilot = values[:: len(values) // size][:size].astype(np.float64)
@@ -117,20 +124,21 @@ def _pilot(values: Array, size: int, standardised: bool) -> tuple[Array, Array] 
 
 def _bearable(values: Array, wanted: int | float, standardised: bool) -> float:
     n, m = values.shape
-    size = 4 * wanted + 16 if isinstance(wanted, int) else 96
+    size = pilot_rows(wanted)
     if size > min(n, _MOST_PILOT_ROWS) or not (drawn := _pilot(values, size, standardised)):
         return 0.0
     pilot, squares = drawn
     wide = len(pilot) < m
     found, vectors = np.linalg.eigh(np.dot(pilot, pilot.T) if wide else np.dot(pilot.T, pilot))
     found, vectors = found[::-1], vectors.T[::-1]
+    most = len(pilot) - 16 if isinstance(wanted, int) else len(pilot) // 2
     if not isinstance(wanted, int):
         wanted = int(np.searchsorted(np.cumsum(found), wanted * found.sum())) + 1
-    if wanted > min(len(pilot) // 2, m) or found[wanted - 1] <= 1e-9 * found[0]:
+    if wanted > min(most, m) or found[wanted - 1] <= 1e-9 * found[0]:
         return 0.0
     value, vector = found[wanted - 1], vectors[wanted - 1]
     loadings = np.dot(vector, pilot) ** 2 / value if wide else vector**2
     # Few rows inflate small eigenvalues: by the level of their tail, or by features over rows.
-    tail = found[min(2 * wanted, len(found) - 1)]
+    tail = found[min(2 * wanted, len(found) - 1)] if 2 * wanted < len(pilot) else value
     deflated = max(value - tail, value * min(1, len(pilot) / m))
     return float(TOLERANCE * deflated / np.dot(loadings, squares))

@@ -11,6 +11,8 @@ from streampca.errors import DataError, OptionError
 from streampca.kernels.buffers import Array
 from streampca.options import Count
 
+PROMISED = 1e-5
+"""The relative error of an eigenvalue that no fit exceeds."""
 NEGLIGIBLE = 1e-13
 """Eigenvalues under this share of the first are rounding."""
 _TRACY_WIDOM = 2.42
@@ -33,7 +35,13 @@ class Spectrum:
     rest_squares: float
     """The sum of the squares of the other eigenvalues."""
     following: float = 0.0
-    """The largest of those, where a dense matrix was decomposed."""
+    """The largest of those, where it was found."""
+
+    def times(self, unit: float) -> Spectrum:
+        """That of the covariance times `unit`."""
+        squares = self.rest_squares * unit * unit
+        following = self.following * unit
+        return Spectrum(self.values * unit, self.vectors, self.trace * unit, squares, following)
 
 
 @dataclass(frozen=True)
@@ -124,7 +132,7 @@ def leading(matrix: Array, wanted: Wanted, spare: int = 0) -> Spectrum:
     count = wanted.count if isinstance(wanted.count, int) else None
     if size > _TWO_STEPS_FROM and wanted.count is not None and count is None:
         count = wanted.choose(np.linalg.eigvalsh(matrix)[::-1], trace)
-    if size > _SUBSET_FROM and count is not None and 0 < count + spare <= size // 4:
+    if size > _SUBSET_FROM and count is not None and 0 < count + spare <= size // 6:
         return _first(matrix, count + spare, trace)
     values, vectors = np.linalg.eigh(matrix)
     values, vectors = np.maximum(values[::-1], 0), vectors.T[::-1]

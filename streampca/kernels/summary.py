@@ -80,8 +80,13 @@ class Summary:
         return cls(Sums(**stored(Sums)), Coverage(**stored(Coverage)), accumulators)
 
 
-def merge(earlier: Summary, later: Summary, missing: Missing = "raise") -> Summary:
-    """The summary of both sets of samples. A feature that only one has seen is `missing`."""
+def merge(
+    earlier: Summary, later: Summary, missing: Missing = "raise", in_place: bool = False
+) -> Summary:
+    """The summary of both sets of samples. A feature that only one has seen is `missing`.
+
+    `in_place` is for a running total, and spoils `earlier`.
+    """
     if not earlier.coverage.samples or not later.coverage.samples:
         only = earlier if earlier.coverage.samples else later
         return replace(only, accumulators=_merged_accumulators(earlier, later))
@@ -98,7 +103,7 @@ def merge(earlier: Summary, later: Summary, missing: Missing = "raise") -> Summa
         coverage = replace(earlier.coverage.merged(later.coverage), seen=seen)
     else:
         coverage = earlier.coverage.merged(later.coverage)
-    sums = earlier.sums.merged(later.sums)
+    sums = earlier.sums.merged(later.sums, in_place and earlier.sums.scatter.flags.writeable)
     return Summary(sums, coverage, _merged_accumulators(earlier, later))
 
 

@@ -25,6 +25,10 @@ class Sums:
     """(g, m) the rest of the mean. Kept apart from `shift`, it loses no digits."""
     scatter: Array
     """(m, m) products of deviations from each group's mean, or (m,) for the diagonal alone."""
+    right: Array | None = None
+    """(m, b) beside a diagonal: what the whole scatter was multiplied by."""
+    image: Array | None = None
+    """(m, b) that product."""
 
     @classmethod
     def empty(cls, m: int, groups: int = 1, diagonal: bool = False) -> Sums:
@@ -70,21 +74,33 @@ class Sums:
 
         return Sums(spread(self.count), spread(self.shift), spread(self.offset), self.scatter)
 
-    def merged(self, later: Sums) -> Sums:
-        """The moments of both sets of samples (Chan, Golub and LeVeque 1983)."""
+    def merged(self, later: Sums, in_place: bool = False) -> Sums:
+        """The moments of both sets of samples (Chan, Golub and LeVeque 1983).
+
+        `in_place` spares a new matrix by spoiling these moments.
+        """
         count = self.count + later.count
         later_share = later.count / np.where(count > 0, count, 1)
         delta = later.means_over(self)
 
-        scatter = self.scatter + later.scatter
-        delta_weight = self.count * later_share
-        in_both = delta_weight > 0
-        add_products(scatter, delta[in_both], delta_weight[in_both])
-
         has_samples = (self.count > 0)[:, None]
         shift = np.where(has_samples, self.shift, later.shift)
         offset = np.where(has_samples, self.offset + delta * later_share[:, None], later.offset)
-        return Sums(count, shift, offset, scatter)
+        scatter = np.add(self.scatter, later.scatter, out=self.scatter if in_place else None)
+        images = [each.image for each in (self, later) if each.image is not None]
+        right = later.right if self.right is None else self.right
+        both = Sums(count, shift, offset, scatter, right, np.sum(images, 0) if images else None)
+
+        delta_weight = self.count * later_share
+        in_both = delta_weight > 0
+        both.add_products(delta[in_both], delta_weight[in_both])
+        return both
+
+    def add_products(self, rows: Array, weights: Array) -> None:
+        """Add Σ wᵢ·rᵢrᵢᵀ to the scatter, and so to its image, in place."""
+        add_products(self.scatter, rows, weights)
+        if self.right is not None and self.image is not None:
+            self.image[:] += np.dot(rows.T * weights, np.dot(rows, self.right))
 
 
 def add_products(scatter: Array, rows: Array, weights: Array) -> None:

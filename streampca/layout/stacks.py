@@ -44,7 +44,8 @@ def _as_rows(scene: LabelledMatrix, tiling: Tiling) -> Source:
     cuts, m = tuple(sizes.tolist()), matrix.geometry.m
     order = None if scene.order is None else np.argsort(scene.order)
     rows = _Rows(TileReader.of(matrix, tiling)[0], [0, *accumulate(cuts)], order)
-    return Source((matrix.geometry.n, m), matrix.dtype, (cuts, m), rows.read, matrix.paths)
+    shape, seekable = (matrix.geometry.n, m), matrix.geometry.seekable
+    return Source(shape, matrix.dtype, (cuts, m), rows.read, matrix.paths, seekable=seekable)
 
 
 def stacked(scenes: Mapping[str, LabelledMatrix]) -> LabelledMatrix:

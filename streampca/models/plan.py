@@ -76,7 +76,8 @@ class Plan:
     @property
     def peak_memory(self) -> int:
         """The predicted bytes of the whole process."""
-        return peak_memory(self.steps)
+        trial = [self.route.trial.step] if self.route.trial else []
+        return peak_memory([*self.steps, *self.route.passes, *trial])
 
     @property
     def memory(self) -> int:
@@ -120,6 +121,11 @@ def plan_for(
 
     route = route_by(choice if counted else "covariance")
     steps, moments, notes = route.passes, None, []
+    if route.trial and route.trial.step.reads < count_reads(steps):
+        notes.append(f"about {count_reads(steps)} unless a sample shows a falling spectrum")
+        steps = (route.trial.step,)
+    elif route.trial:
+        notes.append("a sample is read first, to see whether the Krylov solver can be quicker")
     if problem.scale == "noise" and not route.solver.gathers_moments:
         with suppress(BudgetError):
             moments = route_by("covariance")

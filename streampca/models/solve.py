@@ -61,7 +61,7 @@ def solve(matrix: Matrix, plan: Plan, setting: Setting, journal: Journal | None)
         checkpoint = Checkpoint(journal, f"moments-{next(numbers)}") if journal else None
         if setting.problem.scale == "noise":
             return solve_whitened(matrix, route, plan.moments_route, setting, checkpoint)
-        return solve_unwhitened(lambda x: route.solver.solve(matrix, route, x, checkpoint), setting)
+        return solve_unwhitened(lambda x: route.solve(matrix, x, checkpoint), setting)
 
     if setting.problem.missing == "fill":
         return solve_filled(once, matrix, route, setting)

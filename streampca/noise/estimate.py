@@ -74,7 +74,7 @@ def solve_whitened(
     whole_numbers = matrix.dtype.kind in "iub"
 
     def solve(asked: Problem) -> Solution:
-        return route.solver.solve(matrix, route, asked, None)
+        return route.solve(matrix, asked, checkpoint)
 
     def from_moments(by: Route, final: Solve | None) -> Fitted:
         (step,), fit = by.passes, partial(Whitened.from_moments, final=final)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from streampca.engine import blas
 from streampca.engine.budget import Budget
 from streampca.engine.checkpoints import Checkpoint
 from streampca.engine.matrix import Matrix
 from streampca.engine.passes import Pass, reading_bytes
 from streampca.engine.progress import log
+from streampca.engine.sampling import Draw
 from streampca.engine.summaries import SingleFor, SummaryFold, summary_of
 from streampca.engine.tiling import tiling_for
-from streampca.kernels.accumulators import Rounding
 from streampca.kernels.buffers import result_dtype
-from streampca.kernels.precision import covariance_suffices, feature_errors
+from streampca.kernels.precision import allowed_rounding, pilot_rows
 from streampca.kernels.spectrum import leading
 from streampca.kernels.summary import Summary
 from streampca.kernels.sums import add_products
@@ -26,14 +29,18 @@ from streampca.solvers.interface import (
     Route,
     Solver,
 )
-from streampca.solvers.problem import Problem, Solution, preparation, solution, wanted
+from streampca.solvers.problem import Problem, Solution, is_exact, preparation, solution, wanted
 
 SINGLE_FROM = 2**24
-"""Fewer values than this are quick enough in float64."""
+"""Fewer values than this are quick enough in float64. Those of 32 features or more count more."""
 _SINGLE_FEATURES = 16
 """With fewer features, reading takes longer than multiplying."""
+_QUICK_PILOT = 144
+"""Each task judges float32 by itself from so many rows. If it takes more, that is done once."""
 _ALWAYS_TALL, _SPARSE_TALL = 512, 4096
 """Features: so few make any data count as tall, and sparse data counts as tall up to so many."""
+_SMALL_MATRIX = 512
+"""BLAS's threads gain nothing on it, and would go on spinning against whatever comes next."""
 _SPARSE_COST = 20
 """How much slower a multiplication is in the sparse product."""
 
@@ -71,16 +78,25 @@ def decompose(summary: Summary, problem: Problem) -> Solution:
         add_products(matrix, sums.means[:, kept], sums.count)
     matrix *= basis.factor[kept] / (sums.total - 1)
     matrix *= basis.factor[kept, None]
-    return solution(basis, summary, leading(matrix, asked), asked)
+    if len(matrix) > _SMALL_MATRIX:
+        return solution(basis, summary, leading(matrix, asked), asked)
+    return solution(basis, summary, blas.single_threaded(leading, matrix, asked), asked)
 
 
 def _single_for(matrix: Matrix, step: Pass, problem: Problem) -> SingleFor | None:
     """float32 products run twice as fast, and may serve for a few leading components."""
     n, m = matrix.geometry.n, matrix.geometry.m
-    pays = result_dtype(matrix.dtype) == np.float32 and n * m >= SINGLE_FROM
-    if pays and m >= _SINGLE_FEATURES and isinstance(problem.count, int | float):
-        return SingleFor(problem.count, problem.scale == "std", len(step.tiling.rows))
-    return None
+    pays = result_dtype(matrix.dtype) == np.float32 and n * m * max(m / 32, 1) >= SINGLE_FROM
+    if not pays or m < _SINGLE_FEATURES or not isinstance(problem.count, int | float):
+        return None
+    aim = SingleFor(problem.count, problem.scale == "std", len(step.tiling.rows))
+    rows = pilot_rows(aim.count)
+    draw = Draw.of(matrix.geometry, step, 4 * rows) if rows > _QUICK_PILOT else None
+    if draw is None or not (tiles := draw.read(matrix)):
+        return aim
+    values = np.concatenate([tile.values for tile in tiles])
+    allowed = blas.single_threaded(allowed_rounding, values, aim.count, aim.standardised)
+    return replace(aim, allowed=allowed) if allowed else None
 
 
 def solve(
@@ -90,11 +106,7 @@ def solve(
     fold = SummaryFold(problem.recipe(), _single_for(matrix, step, problem))
     summary = summary_of(matrix, step, fold, checkpoint)
     found = decompose(summary, problem)
-    if (rounding := summary.find(Rounding)) is None:
-        return found
-    sums = summary.sums
-    errors = feature_errors(sums, rounding) * found.basis.factor**2 / (sums.total - 1)
-    if covariance_suffices(found.spectrum, errors):
+    if is_exact(found):
         return found
     log.info("float32 products were too coarse for the last components: reading again in float64")
     checkpoint = checkpoint.another("float64") if checkpoint else None

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streampca.engine.budget import Budget
-from streampca.engine.checkpoints import Checkpoint
+from streampca.engine.checkpoints import Checkpoint, Kept, about
 from streampca.engine.folds import run_fold
 from streampca.engine.matrix import Matrix, Tile
 from streampca.engine.panels import panel_tiling, stacked
@@ -31,7 +31,15 @@ from streampca.solvers.interface import (
     Solver,
 )
 from streampca.solvers.problem import Problem, Solution, energy, preparation, solution, wanted
-from streampca.solvers.wide import SPARE, Panel, from_samples, join_panels, sum_bytes
+from streampca.solvers.wide import (
+    SPARE,
+    Panel,
+    from_samples,
+    join_panels,
+    panels_from_arrays,
+    panels_to_arrays,
+    sum_bytes,
+)
 
 SINGLE_FROM = 2**32
 """Fewer multiplications than this are quick enough in float64."""
@@ -132,7 +140,12 @@ class _Multiply:
 
 
 def _gram(
-    matrix: Matrix, step: Pass, problem: Problem, known: Basis | None, dtype: np.dtype
+    matrix: Matrix,
+    step: Pass,
+    problem: Problem,
+    known: Basis | None,
+    dtype: np.dtype,
+    checkpoint: Checkpoint | None,
 ) -> _PanelGram:
     n = matrix.geometry.n
     total, strips = np.zeros((n, n)), list[Panel]()
@@ -147,24 +160,32 @@ def _gram(
         basis = known.columns(columns) if known else None
         return _Multiply(n, problem.columns(columns), basis, dtype)
 
-    run_fold(matrix, step, fold_for, add)
+    def to_arrays() -> dict[str, Array]:
+        return {"total": total, **panels_to_arrays(strips, matrix.geometry.m)}
+
+    def restore(saved: Mapping[str, Array]) -> None:
+        total[:], strips[:] = saved["total"], panels_from_arrays(saved)
+
+    scaling = known.factor if known else (problem.recipe(), problem.scale, problem.noise)
+    kept = Kept(about(checkpoint, "gram", dtype, scaling), to_arrays, restore)
+    run_fold(matrix, step, fold_for, add, kept=kept)
     return total, strips
 
 
 def solve(
-    matrix: Matrix, route: Route, problem: Problem, _checkpoint: Checkpoint | None
+    matrix: Matrix, route: Route, problem: Problem, checkpoint: Checkpoint | None
 ) -> Solution:
     first, second = route.passes
     n, m = matrix.geometry.n, matrix.geometry.m
     few = problem.count if isinstance(problem.count, int) and problem.count <= n // 8 else 0
     dtype = result_dtype(matrix.dtype) if few and n * n * m >= SINGLE_FROM else FLOAT64
-    gram, strips = _gram(matrix, first, problem, None, dtype)
-    z, agreed = join_panels(matrix, second, problem, strips)
+    gram, strips = _gram(matrix, first, problem, None, dtype, checkpoint)
+    z, agreed = join_panels(matrix, second, problem, strips, checkpoint)
     asked = wanted(z.summary, problem, z.basis.factor)
     trace = float(energy(z.summary, problem, z.basis.factor).sum())
     divisor = z.summary.sums.total - 1
     if not agreed:
-        gram, _ = _gram(z.matrix, first, problem, z.basis, dtype)
+        gram, _ = _gram(z.matrix, first, problem, z.basis, dtype, checkpoint)
 
     def eigenpairs(gram: Array) -> Spectrum:
         return leading(np.divide(gram, divisor, out=gram), asked, SPARE)
@@ -178,7 +199,7 @@ def solve(
         log.info(
             "float32 products were too coarse for the last components: reading again in float64"
         )
-        left = eigenpairs(_gram(z.matrix, first, problem, z.basis, FLOAT64)[0])
+        left = eigenpairs(_gram(z.matrix, first, problem, z.basis, FLOAT64, checkpoint)[0])
 
     k = asked.choose(left.values, trace)
     k = len(left.values) if k is None else k

@@ -22,6 +22,8 @@ READ_RATE = 1e9
 """Values a second."""
 PRODUCT_RATE = 5e10
 """Multiplications a second."""
+THIN = 4
+"""A product with a column and back counts as so many multiplications of the covariance's."""
 EIGEN_RATE = 1.5e10
 """An eigensolve of order n takes n³ over this."""
 COMPONENT_BYTES = 24
@@ -63,6 +65,14 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """A quick way that may not succeed, to be tried ahead of a route."""
+
+    step: Pass
+    attempt: Callable[[Matrix, Pass, Problem, Checkpoint | None], Solution | None]
+
+
+@dataclass(frozen=True)
 class Solver:
     estimate: Callable[[FitSize, Budget], Estimate]
     solve: Callable[[Matrix, Route, Problem, Checkpoint | None], Solution]
@@ -70,6 +80,8 @@ class Solver:
     gathers_moments: bool = False
     """Whether its only pass gathers the whole covariance. Where many solves are needed, as for the
     noise, that pass is then run once and `covariance.decompose` stands in for `solve`."""
+    offer: Callable[[FitSize, Budget, Problem, Estimate], Trial | None] | None = None
+    """Gets the estimate of the route that was chosen, whether its own or another solver's."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +96,11 @@ class Route:
     """What the process may use: the budget, or more where the default had to grow."""
     max_components: int
     """The most that fit in memory."""
+    trial: Trial | None = None
+
+    def solve(self, matrix: Matrix, problem: Problem, checkpoint: Checkpoint | None) -> Solution:
+        found = self.trial and self.trial.attempt(matrix, self.trial.step, problem, checkpoint)
+        return found or self.solver.solve(matrix, self, problem, checkpoint)
 
     def check_room(self, k: int, m: int) -> None:
         """Refuse a count that was not known when the route was chosen, and does not fit."""

@@ -1,9 +1,12 @@
-"""The solver for data that is large both ways: a restarted block Krylov iteration."""
+"""The solver for data that is large both ways: a restarted block Krylov iteration.
+
+Here it starts from random columns, which suits any spectrum. `trial` starts it from a pilot.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,9 +18,12 @@ from streampca.engine.tiling import tiling_for
 from streampca.errors import BudgetError
 from streampca.kernels.buffers import Array
 from streampca.kernels.spectrum import NEGLIGIBLE, Spectrum, Wanted, sum_of_squares
+from streampca.kernels.subspace import Subspace
+from streampca.solvers import trial
 from streampca.solvers.interface import (
     COMPONENT_BYTES,
     PRODUCT_RATE,
+    THIN,
     Estimate,
     FitSize,
     Route,
@@ -63,7 +69,7 @@ def estimate(size: FitSize, budget: Budget) -> Estimate:
     rounds = replace(
         means, purpose="fitting", rounds=_USUAL_ROUNDS, until="the components converge"
     )
-    slowness = 4 if geometry.density == 1 else 40  # Of thin and of sparse products, against syrk.
+    slowness = THIN if geometry.density == 1 else 10 * THIN
     multiplications = n * m * geometry.density * vectors * slowness
     round_seconds = size.read_seconds + multiplications / PRODUCT_RATE + _ROUND_SECONDS
     reason = "both sides are too large for a dense matrix"
@@ -71,11 +77,11 @@ def estimate(size: FitSize, budget: Budget) -> Estimate:
 
 
 def solve(
-    matrix: Matrix, route: Route, problem: Problem, _checkpoint: Checkpoint | None
+    matrix: Matrix, route: Route, problem: Problem, checkpoint: Checkpoint | None
 ) -> Solution:
     means_pass, step = route.passes
     n, m = matrix.geometry.n, matrix.geometry.m
-    z = find_means(matrix, means_pass, problem)
+    z = find_means(matrix, means_pass, problem, checkpoint)
     asked = wanted(z.summary, problem, z.basis.factor)
     trace = float(energy(z.summary, problem, z.basis.factor).sum())
     # In units of the trace, so that no square of a residual leaves the range of float64.
@@ -92,12 +98,9 @@ def solve(
     size = n if by_samples else int(present.sum())
     cheap = n * m <= _CHEAP_VALUES and size < _CHEAP_SIZE
     probes = _probes(size, 16 * _PROBES if cheap else _PROBES)
-    found = _iterate(apply, probes, asked, trace, route, m)
-    spectrum = Spectrum(
-        found.values * trace, found.vectors, trace, found.rest_squares * trace * trace
-    )
+    spectrum = _iterate(apply, probes, asked, trace, route, m).times(trace)
     if by_samples:
-        spectrum = from_samples(z, step, spectrum, len(found.values))
+        spectrum = from_samples(z, step, spectrum, len(spectrum.values))
     return solution(z.basis, z.summary, spectrum, asked)
 
 
@@ -108,44 +111,15 @@ def _probes(size: int, count: int) -> Array:
     return np.random.default_rng(1).choice([-1.0, 1.0], (size, count)) / np.sqrt(count)
 
 
-@dataclass(frozen=True)
-class _Subspace:
-    """Orthonormal columns, and what the operator A makes of them."""
-
-    columns: Array
-    image: Array
-
-    @property
-    def width(self) -> int:
-        return self.columns.shape[1]
-
-    def orthonormal(self, block: Array, rng: np.random.Generator) -> Array:
-        """Columns that extend these. A trace of noise revives those that lie within them."""
-        block = block / np.maximum(np.linalg.norm(block, axis=0), 1e-300)
-        block += 1e-13 / np.sqrt(len(block)) * rng.standard_normal(block.shape)
-        for _ in range(3):
-            block -= np.dot(self.columns, np.dot(self.columns.T, block))
-            block = np.linalg.qr(block)[0]
-        return block
-
-    def extended(self, block: Array, product: Array) -> _Subspace:
-        return _Subspace(np.hstack([self.columns, block]), np.hstack([self.image, product]))
-
-    def mixed(self, mixes: Array) -> _Subspace:
-        return _Subspace(np.dot(self.columns, mixes), np.dot(self.image, mixes))
-
-    def ritz_pairs(self) -> tuple[Array, Array]:
-        """A's eigenvalues within the subspace, falling, and the mix of columns for each."""
-        values, mixes = np.linalg.eigh(np.dot(self.columns.T, self.image))
-        return np.maximum(values[::-1], 0), mixes[:, ::-1]
-
-    def spectrum(self, values: Array, mixes: Array, probes: Array, probed: Array) -> Spectrum:
-        """With the leading `values`. The rest is known exactly within, and by probes outside."""
-        found = np.dot(self.columns, mixes[:, : len(values)])
-        inside = np.dot(self.image, mixes[:, len(values) :])
-        outside = probed - np.dot(self.image, np.dot(self.columns.T, probes))
-        rests = (part - np.dot(found, np.dot(found.T, part)) for part in (inside, outside))
-        return Spectrum(values, np.ascontiguousarray(found.T), 1.0, sum(map(sum_of_squares, rests)))
+def _spectrum(
+    space: Subspace, values: Array, mixes: Array, probes: Array, probed: Array
+) -> Spectrum:
+    """With the leading `values`. The rest is known exactly in the space, and by probes outside."""
+    found = space.mixed(mixes[:, : len(values)])
+    inside = np.dot(space.image, mixes[:, len(values) :])
+    outside = probed - np.dot(space.image, np.dot(space.columns.T, probes))
+    rest = sum(sum_of_squares(found.outside(part)) for part in (inside, outside))
+    return Spectrum(values, np.ascontiguousarray(found.columns.T), 1.0, rest)
 
 
 def _iterate(
@@ -163,7 +137,7 @@ def _iterate(
     # The columns and their image may take a quarter of the memory.
     most_columns = max(route.memory - LIBRARIES, route.memory // 2) // 4 // (2 * 8 * size)
     residuals = probed = np.zeros((size, 0))
-    space = _Subspace(residuals, residuals)
+    space = Subspace.empty(size)
     for number in range(MOST_ROUNDS):
         k = min(k, size)
         route.check_room(k, m)
@@ -183,7 +157,7 @@ def _iterate(
         good = size if exact else _converged(values[: top.width], np.linalg.norm(residuals, axis=0))
         count = asked.choose(values[:good] * trace, trace) if good else None
         if count is not None or exact:
-            return space.spectrum(values[:count], mixes, probes, probed)
+            return _spectrum(space, values[:count], mixes, probes, probed)
 
         del top
         k = 2 * k if good >= k else k
@@ -204,4 +178,4 @@ def _converged(values: Array, residuals: Array) -> int:
     return len(good) if good.all() else int(good.argmin())
 
 
-SOLVER = Solver(estimate, solve)
+SOLVER = Solver(estimate, solve, offer=trial.offer)

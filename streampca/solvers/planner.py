@@ -90,11 +90,18 @@ def choose_route(
         return step.scheduled(budget, int(values * repair_bytes))
 
     passes = tuple(map(scheduled, chosen.passes))
+    offers = (x.offer(size, budget, problem, chosen) for x in candidates.values() if x.offer)
+    trial = next(filter(None, offers), None)
+    memory = max(budget.memory, min(peak_memory(passes), budget.ceiling))
+    if trial is not None:
+        trial = replace(trial, step=scheduled(trial.step))
+        trial = trial if peak_memory([trial.step]) <= memory else None
     return Route(
         name,
         candidates[name],
         chosen.reason if choice == "auto" else "as asked",
         passes,
-        memory=max(budget.memory, min(peak_memory(passes), budget.ceiling)),
+        memory=memory,
         max_components=_most_components(chosen, size.k, budget.most),
+        trial=trial,
     )

@@ -11,11 +11,12 @@ import numpy as np
 
 from streampca.errors import DataError
 from streampca.kernels import noise
-from streampca.kernels.accumulators import Jumps
+from streampca.kernels.accumulators import Jumps, Rounding
 from streampca.kernels.bad_values import BadValue
 from streampca.kernels.basis import Basis
 from streampca.kernels.block_summary import Recipe
 from streampca.kernels.buffers import Array, Columns, pick
+from streampca.kernels.precision import covariance_suffices, feature_errors
 from streampca.kernels.spectrum import Spectrum, Wanted, check_count, oriented
 from streampca.kernels.summary import Summary
 from streampca.options import Count, Missing, Scale
@@ -153,6 +154,15 @@ def wanted(summary: Summary, problem: Problem, factor: Array) -> Wanted:
     return Wanted(
         problem.count, independent, varying, min(dof, features), floor, known, problem.most
     )
+
+
+def is_exact(found: Solution) -> bool:
+    """Whether the rounding of any float32 products that went into it keeps the promise."""
+    sums, rounding = found.summary.sums, found.summary.find(Rounding)
+    if rounding is None:
+        return True
+    errors = feature_errors(sums, rounding) * found.basis.factor**2 / (sums.total - 1)
+    return covariance_suffices(found.spectrum, errors)
 
 
 def solution(basis: Basis, summary: Summary, spectrum: Spectrum, asked: Wanted) -> Solution:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from streampca.engine.checkpoints import Checkpoint, Kept, about
 from streampca.engine.folds import Fold, run_fold
 from streampca.engine.matrix import Matrix, Tile
 from streampca.engine.passes import Pass
@@ -25,8 +26,8 @@ from streampca.solvers.problem import Problem, preparation
 
 SPARE = 10
 """Extra vectors that the wide solvers carry, to sharpen the last wanted one."""
-_MOST_SUMS = 16
-"""Partial sums of Zᵀ·right for each panel. Each is as large as the panel's components."""
+_SUMS = 8
+"""Partial sums of Zᵀ·right for each panel and thread. Each is as large as its components."""
 
 
 def sum_bytes(tiling: Tiling, vectors: int) -> int:
@@ -47,20 +48,50 @@ class Prepared:
     summary: Summary
     basis: Basis
     """Without components."""
+    checkpoint: Checkpoint | None = None
+    """Where products with this Z are kept."""
 
 
-def find_means(matrix: Matrix, step: Pass, problem: Problem) -> Prepared:
+def panels_to_arrays(panels: list[Panel], m: int) -> dict[str, Array]:
+    arrays = {"panels": np.asarray(len(panels))}
+    for number, (columns, summary) in enumerate(panels):
+        places = np.arange(*columns.indices(m)) if isinstance(columns, slice) else columns
+        parts = {**summary.to_arrays(), "columns": places}
+        arrays |= {f"{number}-{name}": values for name, values in parts.items()}
+    return arrays
+
+
+def panels_from_arrays(arrays: Mapping[str, Array]) -> list[Panel]:
+    parts: list[dict[str, Array]] = [{} for _ in range(int(arrays["panels"]))]
+    for key, values in arrays.items():
+        number, _, name = key.partition("-")
+        if name:
+            parts[int(number)][name] = values
+    return [Panel(each["columns"], Summary.from_arrays(each)) for each in parts]
+
+
+def _first(columns: Columns) -> int:
+    return int(columns.start if isinstance(columns, slice) else columns[0])
+
+
+def find_means(
+    matrix: Matrix, step: Pass, problem: Problem, checkpoint: Checkpoint | None
+) -> Prepared:
     """One pass for means, variances and masks."""
     panels: list[Panel] = []
 
     def add(columns: Columns, summary: Summary) -> None:
-        if panels and columns is panels[-1].columns:  # A further segment of the same panel.
+        if panels and _first(columns) == _first(panels[-1].columns):  # A further segment of it.
             summary = merge(panels.pop().summary, summary, problem.missing)
         panels.append(Panel(columns, summary))
 
-    fold = SummaryFold(problem.recipe(diagonal=True))
-    run_fold(matrix, replace(step, purpose="finding means"), lambda _: fold, add)
-    return join_panels(matrix, step, problem, panels)[0]
+    def restore(saved: Mapping[str, Array]) -> None:
+        panels[:] = panels_from_arrays(saved)
+
+    fold, m = SummaryFold(problem.recipe(diagonal=True)), matrix.geometry.m
+    kept = Kept(about(checkpoint, fold.recipe), lambda: panels_to_arrays(panels, m), restore)
+    run_fold(matrix, replace(step, purpose="finding means"), lambda _: fold, add, kept=kept)
+    return join_panels(matrix, step, problem, panels, checkpoint)[0]
 
 
 def _samples_of(panels: list[Panel], n: int, problem: Problem) -> tuple[Array, Array]:
@@ -85,7 +116,7 @@ def _gap_across_panels(odd: list[Panel], counted: Array, m: int) -> BadValue:
 
 
 def join_panels(
-    matrix: Matrix, step: Pass, problem: Problem, panels: list[Panel]
+    matrix: Matrix, step: Pass, problem: Problem, panels: list[Panel], checkpoint: Checkpoint | None
 ) -> tuple[Prepared, bool]:
     """Join the summaries of panels. Also says whether they all counted the same samples.
 
@@ -106,13 +137,14 @@ def join_panels(
         mask = counted.reshape(step.tiling.rows.shape)
         matrix = matrix.adding(weights=matrix.extras.get("weights", 1.0) * mask)
     if odd and problem.missing == "drop_samples":
-        summary = find_means(matrix, step, problem).summary
+        summary = find_means(matrix, step, problem, about(checkpoint, "fewer samples")).summary
     else:
         summary = side_by_side([_all_gappy(each) if is_odd(each) else each for each in panels], m)
     dropped = samples - count if active else 0
     coverage = replace(summary.coverage, samples=samples, dropped=dropped, used=None, lost=None)
     summary = replace(summary, coverage=coverage)
-    return Prepared(matrix, summary, preparation(summary, problem)), not odd
+    basis = preparation(summary, problem)
+    return Prepared(matrix, summary, basis, about(checkpoint, basis.factor)), not odd
 
 
 def _all_gappy(panel: Panel) -> Panel:
@@ -142,7 +174,8 @@ def times(z: Prepared, step: Pass, right: Array) -> Array:
     def fold_for(columns: Columns) -> Fold[_RowProducts]:
         return partial(_times, z.basis.columns(columns), right[columns])
 
-    run_fold(z.matrix, step, fold_for, add)
+    kept = Kept.in_array(about(z.checkpoint, "times", right), result)
+    run_fold(z.matrix, step, fold_for, add, kept=kept)
     return result
 
 
@@ -169,8 +202,9 @@ def transposed_times(z: Prepared, step: Pass, right: Array, both: bool = False) 
 
     length = step.segment(z.matrix.home)
     if z.matrix.home is not Home.DASK:
-        length = max(length, len(step.tiling.rows) // _MOST_SUMS)
-    run_fold(z.matrix, step, fold_for, add, length)
+        length = max(length, len(step.tiling.rows) // (_SUMS * step.threads * step.processes))
+    kept = Kept.in_array(about(z.checkpoint, "transposed", both, right), result)
+    run_fold(z.matrix, step, fold_for, add, length, kept)
     return result
 
 

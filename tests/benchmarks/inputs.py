@@ -3,6 +3,7 @@
 import math
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,6 +23,26 @@ def rows(start, stop, m, dtype=np.float32):
     return values if np.dtype(dtype).kind == "f" else np.clip(4 * values - 872, 0, 255)
 
 
+def slowly_falling(start, stop, m, _dtype):
+    """Variances of 1/i along random directions, and means from 200 to 300."""
+    values = np.random.default_rng([m, start]).standard_normal((stop - start, m), np.float32)
+    means = np.random.default_rng(m).uniform(200, 300, m).astype(np.float32)
+    return values @ _mixing(m) + means
+
+
+def embeddings(start, stop, m, _dtype):
+    """Rows of length 1 around a common direction, with variances of 1/i."""
+    values = slowly_falling(start, stop, m, _dtype)
+    values -= np.random.default_rng(m).uniform(200, 300, m).astype(np.float32) - 2 / m**0.5
+    return values / np.linalg.norm(values, axis=1, keepdims=True)
+
+
+@cache
+def _mixing(m):
+    directions = np.linalg.qr(np.random.default_rng(m).standard_normal((m, m))).Q
+    return (directions / np.sqrt(np.arange(1, m + 1))[:, None]).astype(np.float32)
+
+
 def made(path, size, make):
     """Make the file unless it is there, and only if the disk has room."""
     if not path.exists():
@@ -33,7 +54,7 @@ def made(path, size, make):
     return path
 
 
-def npy(folder, n, m, dtype="float32"):
+def npy(folder, n, m, dtype="float32", rows=rows):
     def make(path):
         offset = np.lib.format.open_memmap(path, "w+", dtype, (n, m)).offset
         step = max(2**23 // m, 1)
@@ -48,7 +69,8 @@ def npy(folder, n, m, dtype="float32"):
         with threadpool_limits(1), ThreadPoolExecutor(2) as pool:
             list(pool.map(fill, range(0, n, step)))
 
-    return made(folder / f"{n}x{m}-{dtype}.npy", n * m * np.dtype(dtype).itemsize, make)
+    kind = dtype if rows.__name__ == "rows" else rows.__name__
+    return made(folder / f"{n}x{m}-{kind}.npy", n * m * np.dtype(dtype).itemsize, make)
 
 
 def as_zarr(source, chunks, shape=None, dims=None):

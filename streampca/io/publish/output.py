@@ -16,11 +16,11 @@ from streampca.engine.budget import budget
 from streampca.engine.checkpoints import LEAST_SAVES, Throttle
 from streampca.engine.executor import Work, constants, execute, tasks_of
 from streampca.engine.grid import Grid
-from streampca.engine.source import fresh_identity, sliceables_in
-from streampca.engine.task_fusion import fused
+from streampca.engine.source import fresh_identity, lazy, sliceables_in
+from streampca.engine.task_fusion import fused, in_runs
 from streampca.io.cf.labels import jsonable
 from streampca.io.failures import writing
-from streampca.io.location import Location
+from streampca.io.location import Location, is_url
 from streampca.io.marks import FORMAT, Json
 from streampca.io.origins import origins_of, unchanged
 from streampca.io.publish.stage import Stage, refuse_existing, refuse_overlap, staged
@@ -85,17 +85,22 @@ def _store(store: Callable[..., Figures | None], *arguments: object) -> Figures 
 
 def _held(sinks: Sequence[Sink]) -> int:
     """The bytes of a task that makes a block for every sink, and stores them one after another."""
-    sizes = [sum(math.prod(x.chunksize) * x.dtype.itemsize for x in s.arrays) for s in sinks]
+    sizes = list(map(_block_bytes, sinks))
     storing = (sink.weight * size for sink, size in zip(sinks, sizes, strict=True))
     return int(sum(sizes) + max(storing, default=0))
 
 
-def _threads(sinks: Sequence[Sink], read_bytes: int, memory: int | None) -> int:
+def _task_memory(sinks: Sequence[Sink], read_bytes: int) -> tuple[int, int]:
+    """What each task holds, and what the process holds once."""
     # What is stored in one piece is held once, however many threads make its parts.
     in_one = [sink for sink in sinks if sink.arrays[0].npartitions == 1]
     in_many = [sink for sink in sinks if sink.arrays[0].npartitions > 1]
     task_bytes = 3 * read_bytes + _held(in_many)  # A block as stored, decoded and centred.
-    return budget(memory, local=True).threads_for(task_bytes, _LATE_LIBRARIES + _held(in_one))
+    return task_bytes, _LATE_LIBRARIES + _held(in_one)
+
+
+def _block_bytes(sink: Sink) -> int:
+    return sum(math.prod(x.chunksize) * x.dtype.itemsize for x in sink.arrays)
 
 
 def _work(
@@ -103,7 +108,9 @@ def _work(
 ) -> tuple[Work, list[list[int]]]:
     """The work, with all sinks advancing through the data together, and each step's sinks."""
     arrays, token = [array for sink in sinks for array in sink.arrays], fresh_identity()
-    graph = tasks_of(arrays)
+    read = {id(each): each for array in arrays for each in sliceables_in(array)}.values()
+    remote = [lazy(x.source, x.grid, x.as_stored) for x in read if x.source.remote]
+    graph = tasks_of(arrays, apart=remote)
     progress: dict[Key, float] = {}
     owner: dict[Key, int] = {}
     for place, sink in enumerate(sinks):
@@ -115,15 +122,27 @@ def _work(
             blocks = (TaskRef((x.name, *(index + (0,) * x.ndim)[: x.ndim])) for x in sink.arrays)
             graph[key] = Task(key, _store, TaskRef(store_key), number, grid.box(number), *blocks)
             progress[key], owner[key] = (number + 1) / len(grid), place
-    graph, steps = fused(graph, sorted(progress, key=progress.__getitem__))
+    stores = sorted(progress, key=progress.__getitem__)
 
-    read = {id(each): each for array in arrays for each in sliceables_in(array)}.values()
     read_bytes = max((each.grid.size * each.dtype.itemsize for each in read), default=0)
+    allowed, needs, planned = budget(memory, local=True), _task_memory(sinks, read_bytes), None
+    threads = allowed.threads_for(*needs)
+    if remote or any(map(is_url, folders)):
+        on_its_way = read_bytes * 3 // 2 + sum(map(_block_bytes, sinks))
+        running = budget(memory)
+        threads, ahead = running.waiting_for(*needs, on_its_way)
+        if ahead:
+            names = {array.name for array in remote}
+            planned = in_runs(graph, stores, names, threads * running.processes, ahead)
+        if planned is None:  # Each task waits for itself, so there must be many.
+            threads = allowed.waiting_in_tasks().threads_for(*needs)
+    graph, steps = planned or fused(graph, stores)
+
     sizes = [math.prod(each.shape) * each.dtype.itemsize for each in read]
     size = max(sizes + [array.nbytes for array in arrays])
     paths = (*folders, *(path for each in read for path in each.source.paths))
     keys = [step[0] for step in steps]
-    work = Work(graph, keys, "writing", size, _threads(sinks, read_bytes, memory), paths)
+    work = Work(graph, keys, "writing", size, threads, paths)
     return work, [[owner[key] for key in step] for step in steps]
 
 

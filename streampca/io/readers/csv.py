@@ -240,4 +240,4 @@ def read_text(location: Location, options: OpenOptions) -> Contents:
     table = TextTable(name, stream, dialect, newline, pieces, {})
     labels, formats = _typed_labels(table, labels, cells)
     features = [replace(column, dtype=np.dtype(float)) for column in features]
-    return table_contents(replace(table, formats=formats), features, labels)
+    return table_contents(replace(table, formats=formats), features, labels, seekable=False)

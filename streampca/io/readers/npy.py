@@ -73,7 +73,7 @@ class Member:
         cuts = [max(n, 1) for n in self.shape]
         if cuts:
             cuts[-1 if self.fortran else 0] = 1
-        return Source(self.shape, self.dtype, tuple(cuts), self.read, (self.path,))
+        return Source(self.shape, self.dtype, tuple(cuts), self.read, (self.path,), seekable=False)
 
     def read(self, region: Box) -> Array:
         shape, region = (self.shape[::-1], region[::-1]) if self.fortran else (self.shape, region)

@@ -238,13 +238,17 @@ class _Rows:
             return values.astype(self.dtype, copy=False)
 
 
-def table_contents(table: Table, features: list[Column], labels: list[Column]) -> Contents:
+def table_contents(
+    table: Table, features: list[Column], labels: list[Column], seekable: bool = True
+) -> Contents:
     edges, pieces = [0, *accumulate(table.lengths)], tuple(filter(None, table.lengths)) or 1
 
     def source(piece: Callable[[int], Array], dtype: np.dtype, *width: int) -> Source:
         read = _Rows(table.name, edges, piece, dtype).read
         shape, chunks = (edges[-1], *width), (pieces, *width)
-        return Source(shape, dtype, chunks, read, (table.name,), costly=not width)
+        return Source(
+            shape, dtype, chunks, read, (table.name,), costly=not width, seekable=seekable
+        )
 
     names = np.array([name for column in features for name in column.features], object)
     coords: dict = {"feature": Field(("feature",), names)}

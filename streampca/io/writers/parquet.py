@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 
 import dask.array as da
@@ -17,6 +18,7 @@ import xarray as xr
 
 from streampca.engine.budget import budget
 from streampca.engine.grid import Box, Grid
+from streampca.engine.network import send
 from streampca.engine.progress import spelled
 from streampca.engine.source import BLOCK_BYTES
 from streampca.errors import BudgetError, OptionError
@@ -68,7 +70,7 @@ class _Parts:
             write_page_checksum=True,
         )
         file = self.location if self.single else self.location / f"part-{number:08d}.parquet"
-        file.write(buffer.getvalue())
+        send(partial(file.write, buffer.getvalue()))
 
 
 def _column(values: Array, exact_type: str | None) -> pa.Array:

@@ -23,6 +23,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 from zarr.codecs.numcodecs import PCodec
 
 from streampca.engine.grid import Box, Grid
+from streampca.engine.network import send
 from streampca.engine.source import BLOCK_BYTES
 from streampca.io.cf.labels import jsonable
 from streampca.io.cf.plain_values import encoded_dataset
@@ -97,7 +98,7 @@ class ChunkedArray:
         else:
             codec = numcodecs.Blosc("lz4", 5) if self.codec == "blosc" else numcodecs.Zstd(1)
             content = codec.encode(values)
-        file.write(content, google_crc32c.value(content).to_bytes(4, "little"))
+        send(partial(file.write, content, google_crc32c.value(content).to_bytes(4, "little")))
 
 
 def regular(array: da.Array) -> da.Array:
