@@ -59,7 +59,7 @@ class Budget:
         """Across a network: the threads, and how many blocks each may have on their way."""
         threads = self.threads_for(task_bytes + block_bytes, held_bytes)
         spare = (self.working - held_bytes) // threads - _with_scratch(task_bytes)
-        fitting = spare * 3 // 4 // max(block_bytes, 1)  # The network's libraries take the rest.
+        fitting = spare // 2 // max(block_bytes, 1)  # Each waiting thread also keeps what it frees.
         return threads, max(min(fitting, max(IN_FLIGHT // threads, 2)), 0)
 
     def waiting_in_tasks(self) -> Budget:

@@ -116,6 +116,8 @@ def find_files(path: Paths, storage_options: StorageOptions = None) -> list[Loca
 
 
 def _found(location: Location) -> list[Location]:
+    if location.is_remote_store:
+        return [location]
     if location.exists():
         return (
             _in_folder(location) if location.is_folder() and not is_zarr(location) else [location]

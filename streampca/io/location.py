@@ -6,10 +6,12 @@ import errno
 import os
 import re
 import shutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias, TypeVar
 from urllib.parse import parse_qsl
 
 import fsspec
@@ -17,17 +19,17 @@ import zarr.abc.store
 import zarr.storage
 from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 
-from streampca.engine.network import at_once
+from streampca.engine.network import IN_FLIGHT, at_once
 from streampca.errors import FileError, without_secrets
 from streampca.io import web
 from streampca.io.failures import reading, writing
 from streampca.io.retries import retried
 from streampca.signatures import StorageOptions
 
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 Version = tuple[int, str]
 """A file's size, and its time or whatever else its storage changes along with it."""
-_CONNECTIONS = 64
-"""To an S3 server. Its client's default of 10 would leave most requests queueing."""
 _URL = re.compile(r"([a-z][\w+.-]+)(://|::)", re.IGNORECASE)
 
 
@@ -40,6 +42,12 @@ def is_url(text: str) -> bool:
 def _version(info: dict[str, int | str | None]) -> Version:
     names = ("ETag", "etag", "mtime", "Last-Modified", "last_modified", "created")
     return int(info["size"] or 0), str(next(filter(None, map(info.get, names)), None))
+
+
+def _for_many_requests(options: dict[str, Any]) -> dict[str, Any]:
+    """s3fs keeps only 10 connections, and asks for each object's size to fetch it in parts."""
+    client = {"max_pool_connections": 2 * IN_FLIGHT, **(options.get("config_kwargs") or {})}
+    return {"max_concurrency": 1, **options, "config_kwargs": client}
 
 
 def flush(path: str) -> None:
@@ -83,9 +91,7 @@ class Location:
             text, _, query = text.partition("?")
             options |= {"params": parse_qsl(query, keep_blank_values=True)} if query else {}
         if protocol in ("s3", "s3a") and not chained:
-            configured = fsspec.config.conf.get(protocol, {}).get("config_kwargs", {})
-            given = options.get("config_kwargs", configured)
-            options["config_kwargs"] = {"max_pool_connections": _CONNECTIONS, **given}
+            options = _for_many_requests({**fsspec.config.conf.get("s3", {}), **options})
         with reading(text):
             fs, inner = fsspec.url_to_fs(text, **options)
         return cls(inner.rstrip("/"), fs, protocol, text if chained else "", query)
@@ -136,6 +142,12 @@ class Location:
             if self.on_web:
                 return self._is_web_folder
             return os.path.isdir(self.path) if self.fs is None else self._fresh.isdir(self.path)
+
+    @cached_property
+    def is_remote_store(self) -> bool:
+        """Whether one request shows it to be a zarr store, where the full look takes five."""
+        named = self.fs is not None and not self.on_web and self.suffix == ".zarr"
+        return named and (self / "zarr.json").exists()
 
     def names(self) -> list[str]:
         """Of what is directly in this folder."""
@@ -237,6 +249,17 @@ class Location:
                 shutil.rmtree(self.path)
             elif os.path.lexists(self.path):
                 os.unlink(self.path)
+
+    def remove_file(self) -> None:
+        """As `remove`, for what is known to be no folder. That spares an object store a search."""
+        if self.fs is None:
+            return self.remove()
+        with writing(self), suppress(FileNotFoundError):
+            self.fs.rm_file(self.path)
+
+    def for_each(self, request: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+        """Small requests to this storage that do not depend on each other."""
+        return list(map(request, items)) if self.fs is None else at_once(request, items)
 
     def store(self, read_only: bool = False) -> zarr.abc.store.Store:
         if self.fs is None:

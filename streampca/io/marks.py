@@ -50,7 +50,7 @@ def attributes_checksum(attrs: Json) -> int:
 def metadata_checksum(location: Location, attrs: Json) -> int:
     """Of a group's attributes and of the metadata of the nodes that its mark calls guarded."""
     mark = {key: value for key, value in attrs[MARK].items() if key != "checksum"}
-    nodes = [metadata_of(location / name) for name in mark.get("guarded", [])]
+    nodes = location.for_each(metadata_of, [location / name for name in mark.get("guarded", [])])
     return _checksum([{**attrs, MARK: mark}, *nodes])
 
 
@@ -102,8 +102,9 @@ def _check_data(location: Location, metadata: Json) -> None:
     mark = attrs[MARK]
     if mark.get("format") != 1 and mark.get("attributes_checksum") != attributes_checksum(attrs):
         raise _damaged(location, remedy)
-    for name, copy in metadata["consolidated_metadata"]["metadata"].items():
-        own = metadata_of(location / name)
+    copies = metadata["consolidated_metadata"]["metadata"]
+    owns = location.for_each(metadata_of, [location / name for name in copies])
+    for (name, copy), own in zip(copies.items(), owns, strict=True):
         if not own:
             raise FileError(f"The array {location / name} is gone. Restore the store from a copy.")
         if _checksum(own) != _checksum(copy):

@@ -55,6 +55,8 @@ def _read_file(location: Location, options: OpenOptions) -> Contents:
 
 
 def _read(location: Location, options: OpenOptions) -> Contents:
+    if location.is_remote_store:
+        return ZARR.read(location, options)
     if not location.is_folder():
         return (_read_file if zipped_root(location) is None else ZARR.read)(location, options)
     if not is_zarr(location):

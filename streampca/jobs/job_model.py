@@ -52,7 +52,7 @@ def found_range(journal: Stage) -> Array | None:
 
 def _earlier_model(located: LocatedJob, journal: Stage) -> Model | None:
     kept = journal.folder / "model.zarr"
-    if mark_of(kept) and journal.note("fitted"):
+    if journal.note("fitted") and mark_of(kept):
         return model_from(kept)
     for target in () if located.job.overwrite else located.targets:
         if isinstance(target.output, ModelOutput) and target.is_up_to_date:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 
 from streampca.errors import OptionError
 from streampca.io.join import stem
@@ -83,11 +83,11 @@ class LocatedJob:
 
     def leftovers(self) -> list[Location]:
         places = [self.journal_target, *(target.location for target in self.targets)]
-        return [place for place in places if work_folder(place).exists()]
+        left = places[0].for_each(Location.exists, map(work_folder, places))
+        return list(compress(places, left))
 
     def refuse_in_the_way(self, target: Target) -> None:
-        old = target.location.exists() and "job" in (recorded(target.location) or {})
-        why = "the input or the settings have changed since it was written" if old else ""
+        why = "the input or the settings have changed since it was written"
         refuse_existing(target.location, self.job.overwrite, why)
 
     def pending(self) -> list[Target]:

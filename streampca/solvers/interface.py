@@ -18,7 +18,7 @@ from streampca.errors import BudgetError
 from streampca.solvers.problem import Problem, Solution
 
 # Rough rates of one machine. They only rank the solvers, so only their ratios matter.
-READ_RATE = 1e9
+READ_RATE, NETWORK_RATE = 1e9, 1e8
 """Values a second."""
 PRODUCT_RATE = 5e10
 """Multiplications a second."""
@@ -41,7 +41,8 @@ class FitSize:
 
     @property
     def read_seconds(self) -> float:
-        return self.geometry.n * self.geometry.m * self.geometry.density / READ_RATE
+        values = self.geometry.n * self.geometry.m * self.geometry.density
+        return values / (NETWORK_RATE if self.geometry.remote else READ_RATE)
 
     @property
     def means_bytes(self) -> int:

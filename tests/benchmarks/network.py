@@ -15,9 +15,12 @@ AT_ONCE = 32
 
 
 def _files(options):
+    """As an expert sets it: enough connections, and no request for each object's size."""
     import s3fs
 
-    files = s3fs.S3FileSystem(**options, config_kwargs={"max_pool_connections": AT_ONCE})
+    files = s3fs.S3FileSystem(
+        **options, max_concurrency=1, config_kwargs={"max_pool_connections": AT_ONCE}
+    )
     files.exists("data/none")  # Loading the client's code is start-up.
     return files
 

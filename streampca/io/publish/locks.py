@@ -82,12 +82,12 @@ class _Lease:
                 self.file.write(content)
             elif self._seen()[1] == tag:  # So it was not the condition that failed.
                 raise
-        if self._seen()[0].get("owner") != self.owner:
+        if self._content().get("owner") != self.owner:
             raise _busy(self.target)
 
     def take(self) -> None:
         with writing(self.file):
-            first, tag = self._seen()
+            first, tag = self._seen() if self._content() else ({}, None)
             deadline = min(first.get("until", 0), time.time() + self.seconds)
             if deadline > time.time():  # A live run soon renews its lease.
                 message = "Waiting up to %d s to see whether another run writes %s."
@@ -115,7 +115,7 @@ class _Lease:
     def release(self) -> None:
         with suppress(FileError):  # One that cannot be removed runs out.
             self.check()
-            self.file.remove()
+            self.file.remove_file()
 
 
 @contextmanager

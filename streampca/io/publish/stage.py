@@ -8,7 +8,7 @@ import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,8 @@ def refuse_overlap(target: Location, inputs: Iterable[str]) -> None:
             )
 
 
-def refuse_existing(target: Location, overwrite: bool, why: str = "") -> None:
+def refuse_existing(target: Location, overwrite: bool, changed_job: str = "") -> None:
+    """`changed_job` is what to say if a job had written what is there."""
     if target.on_web or target.chain:
         raise FileError(
             f"Cannot write {target}: web addresses and chained URLs are only read. Give a path, "
@@ -75,8 +76,9 @@ def refuse_existing(target: Location, overwrite: bool, why: str = "") -> None:
     if swap and (overwrite or not swap.old) and swap.accounts_for(target.files()):
         return  # What is there is half of this result.
     if not overwrite:
+        why = changed_job and "job" in (recorded(target) or {}) and f", and {changed_job}"
         raise FileError(
-            f"{target} already exists{why and f', and {why}'}. Choose another target, or replace "
+            f"{target} already exists{why or ''}. Choose another target, or replace "
             "it with overwrite=True (--overwrite on the command line)."
         )
     if target.is_folder() and target.files() and not recorded(target):
@@ -96,6 +98,11 @@ class Stage:
     """On an object store, the result's own folder. A run that lost its lease may still write."""
     recovered: bool = False
     """Whether the target is new, and was put in place just now for a run that had failed."""
+    fresh_files: dict[str, bytes | None] | None = field(default=None, compare=False)
+    """If this run emptied the folder: the files that it has put there, and what its notes say.
+
+    That spares an object store many requests.
+    """
 
     @property
     def folder(self) -> Location:
@@ -110,6 +117,8 @@ class Stage:
         return self.folder / "old"
 
     def load(self, name: str) -> dict[str, Array] | None:
+        if self.fresh_files is not None and f"{name}.npz" not in self.fresh_files:
+            return None
         with reading(file := self.folder / f"{name}.npz"):
             content = file.read()
         try:
@@ -120,12 +129,28 @@ class Stage:
     def save(self, name: str, arrays: Mapping[str, Array]) -> None:
         np.savez(buffer := io.BytesIO(), **arrays)  # type: ignore[arg-type]
         (self.folder / f"{name}.npz").replace_with(buffer.getvalue())
+        self._remember(f"{name}.npz", None)
 
     def note(self, name: str) -> Any:
+        known = None if self.fresh_files is None else self.fresh_files.get(f"{name}.json", b"null")
+        if known is not None:
+            return json.loads(known)
         return read_note(self.folder / f"{name}.json")
 
     def keep_note(self, name: str, value: object) -> None:
-        (self.folder / f"{name}.json").replace_with(json.dumps(value).encode())
+        content = json.dumps(value).encode()
+        self._remember(f"{name}.json", None)  # Should the write fail, only the folder can tell.
+        (self.folder / f"{name}.json").replace_with(content)
+        self._remember(f"{name}.json", content)
+
+    def drop_note(self, name: str) -> None:
+        self._remember(f"{name}.json", None)
+        (self.folder / f"{name}.json").remove_file()
+        self._remember(f"{name}.json", b"null")
+
+    def _remember(self, file: str, content: bytes | None) -> None:
+        if self.fresh_files is not None:
+            self.fresh_files[file] = content
 
     @property
     def swap(self) -> Swap | None:
@@ -177,7 +202,7 @@ class Stage:
             if swap.record and swap.new == ONE_OBJECT:
                 self._sign(swap.record, self.target)
         for name in "token", "swap":  # Nothing here is of use any more.
-            (self.folder / f"{name}.json").remove()
+            self.drop_note(name)
         if not whole:
             raise FileError(
                 f"A write to {self.target} failed midway, and files of its staged result have "
@@ -216,13 +241,15 @@ def staged(target: Location, token: str | None = None) -> Iterator[Stage]:
 
 def _taken_up(stage: Stage, token: str | None) -> Stage:
     """Finish what a failed run had begun to publish, and drop work that is not this run's."""
-    same = token is not None and stage.note("token") == token
-    if not same and stage.holds_last_copy:  # The same job publishes it again by itself.
-        stage = replace(stage, recovered=(swap := stage.swap) is not None and not swap.old)
-        stage.put_in_place()
-    if not same:
+    if stage.folder.exists():
+        if token is not None and stage.note("token") == token:
+            return stage  # The same job publishes by itself what it had begun to.
+        if stage.holds_last_copy:
+            stage = replace(stage, recovered=(swap := stage.swap) is not None and not swap.old)
+            stage.put_in_place()
         _clear(stage)
-        stage.keep_note("token", token)
+    stage = replace(stage, fresh_files={})
+    stage.keep_note("token", token)
     return stage
 
 
@@ -230,5 +257,5 @@ def _clear(stage: Stage) -> None:
     """The token goes first, so that half-cleared work is never taken up again."""
     stage.check()
     if not stage.holds_last_copy:
-        (stage.folder / "token.json").remove()
+        stage.drop_note("token")
         stage.folder.remove()

@@ -57,10 +57,12 @@ class Swap:
             )
         check()
         if not present == self.new == ONE_OBJECT:  # One object replaces another at a stroke.
-            for name in sorted(present, key=_turn, reverse=True):
-                target.fs.rm_file(_path(target, name))
-        for turn in sorted(set(map(_turn, self.new))):
-            check()
+            for turn in sorted(set(map(_turn, present)), reverse=True):
+                paths = [_path(target, name) for name in present if _turn(name) == turn]
+                target.for_each(target.fs.rm_file, paths)
+        for number, turn in enumerate(sorted(set(map(_turn, self.new)))):
+            if number or present:
+                check()
             names = [name for name in self.new if _turn(name) == turn]
             sources, copies = ([_path(each, name) for name in names] for each in (result, target))
             target.fs.copy(sources, copies, on_error="raise")

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import dask.array as da
@@ -19,6 +18,8 @@ import numpy as np
 import pcodec
 import xarray as xr
 import zarr
+import zarr.buffer.cpu
+from zarr.abc.buffer import Buffer
 from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 from zarr.codecs.numcodecs import PCodec
 
@@ -61,7 +62,7 @@ class ChunkedArray:
             size = self.dtype.itemsize
             compressor = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle", typesize=size)
         zarr.create_array(
-            self.location.store(),
+            made := dict[str, Buffer](),
             shape=self.shape,
             chunks=self.cell,
             dtype=str if self.dtype.kind == "O" else self.dtype,
@@ -71,6 +72,7 @@ class ChunkedArray:
             serializer=PCodec() if self.codec == "pcodec" else "auto",
             compressors=[compressor, Crc32cCodec()],
         )
+        (self.location / "zarr.json").write(made["zarr.json"].to_bytes())
 
     def _settings(self) -> list[pcodec.ChunkConfig]:
         plain = {"mode_spec": pcodec.ModeSpec.classic(), "delta_spec": pcodec.DeltaSpec.no_op()}
@@ -84,9 +86,8 @@ class ChunkedArray:
         index = (str(span.start // n) for span, n in zip(box, self.cell, strict=True))
         file = self.location / "/".join(["c", *index])
         if self.dtype.kind == "O":
-            with zarr.config.set({"array.write_empty_chunks": True}):
-                array = zarr.open_array(self.location.store(), mode="r+")
-            array[box] = block
+            array = zarr.open_array(self.location.store(), mode="r+")
+            array.with_config({"write_empty_chunks": True})[box] = block
             return file.flush()
         if block.shape != self.cell:
             lacking = np.subtract(self.cell, block.shape)
@@ -134,6 +135,14 @@ def _laid_out(
     return replace(array, codec="pcodec") if small and suits_pcodec else array, variable
 
 
+def _create(array: ChunkedArray, variable: xr.Variable) -> None:
+    array.create(variable.dims, variable.attrs)
+    if variable.chunks is None:
+        grid = Grid(array.shape, array.cell)
+        for box in map(grid.box, range(len(grid))):
+            array.store(0, box, np.asarray(variable.values[box], array.dtype))
+
+
 @dataclass(frozen=True)
 class Group:
     """A dataset laid out as arrays in a zarr group."""
@@ -159,12 +168,7 @@ class Group:
     @writing()
     def create(self) -> None:
         """Write the arrays' metadata and the values that are in memory."""
-        for array, variable in self.arrays.values():
-            array.create(variable.dims, variable.attrs)
-            if variable.chunks is None:
-                grid = Grid(array.shape, array.cell)
-                for box in map(grid.box, range(len(grid))):
-                    array.store(0, box, np.asarray(variable.values[box], array.dtype))
+        self.location.for_each(lambda pair: _create(*pair), self.arrays.values())
 
     @property
     def sinks(self) -> list[Sink]:
@@ -181,23 +185,24 @@ class Group:
         if guarded is not None:
             attrs[MARK]["guarded"] = [*self.listing["arrays"], *guarded]
             attrs[MARK]["checksum"] = metadata_checksum(self.location, attrs)
-        (self.location / "zarr.json").remove()
-        for stray in Path(self.location.path).glob("zarr.*.partial"):  # zarr's, after a kill.
-            stray.unlink()
-        zarr.create_group(self.location.store(), attributes=attrs)
+        zarr.create_group(made := dict[str, Buffer](), attributes=attrs)
+        (self.location / "zarr.json").replace_with(made["zarr.json"].to_bytes())
 
 
 def _finish(group: Group, _figures: list[Figures], made: Json) -> None:
-    group.seal()
+    names = [f"{folder}/zarr.json" for folder in group.listing["arrays"]]
+    contents = group.location.for_each(Location.read, [group.location / name for name in names])
+    buffer = zarr.buffer.cpu.Buffer.from_bytes
+    copy = {name: buffer(content or b"") for name, content in zip(names, contents, strict=True)}
+    zarr.create_group(copy, attributes=jsonable(group.attrs))
     with warnings.catch_warnings(action="ignore"):  # This spares plain xarray a warning.
-        zarr.consolidate_metadata(group.location.store())
-    file = group.location / "zarr.json"
-    metadata = json.loads(file.read() or "")
+        zarr.consolidate_metadata(copy)
+    metadata = json.loads(copy["zarr.json"].to_bytes())
     mark = {**made, "kind": "data", **group.listing, "checksum": contents_checksum(metadata)}
     attrs = metadata["attributes"]
     attrs[MARK] = {**mark, "attributes": [name for name in attrs if name != MARK]}
     attrs[MARK]["attributes_checksum"] = attributes_checksum(attrs)
-    file.replace_with(json.dumps(metadata, indent=2).encode())
+    (group.location / "zarr.json").replace_with(json.dumps(metadata, indent=2).encode())
 
 
 def zarr_output(dataset: xr.Dataset, location: Location) -> Output:
