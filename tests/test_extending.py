@@ -69,9 +69,9 @@ def estimate(size, budget):
     return Estimate("it is an example", 2 * size.read_seconds, tuple(passes))
 
 
-def solve(matrix, route, problem, _checkpoint):
+def solve(matrix, route, problem, checkpoint):
     means_pass, product_pass = route.passes
-    z = wide.find_means(matrix, means_pass, problem)
+    z = wide.find_means(matrix, means_pass, problem, checkpoint)
     asked = wanted(z.summary, problem, z.basis.factor)
     product = wide.transposed_times(z, product_pass, np.eye(matrix.geometry.m), both=True)
     covariance = product[np.ix_(z.basis.present, z.basis.present)] / (z.summary.sums.total - 1)

@@ -81,6 +81,13 @@ class _Run:
             return [result for rest, given in fetched for result in rest(given)]
 
 
+def _take_with_inputs(tasks: Graph, key: Key) -> list[GraphNode]:
+    """dask reads an array of one block under another name, and leaves an alias in its place."""
+    task = tasks.pop(key)
+    inputs = [each for each in task.dependencies if each in tasks]
+    return [task, *(x for each in inputs for x in _take_with_inputs(tasks, each))]
+
+
 def in_runs(
     graph: Graph, keys: list[Key], remote: set[str], threads: int, ahead: int
 ) -> tuple[Graph, list[list[Key]]] | None:
@@ -97,7 +104,8 @@ def in_runs(
             tasks = {key: graph.pop(key) for key in knot or ()}
             inside.update(tasks)
             needed.update(key for task in tasks.values() for key in task.dependencies)
-            reads = [tasks.pop(x) for x in list(tasks) if isinstance(x, tuple) and x[0] in remote]
+            blocks = [key for key in tasks if isinstance(key, tuple) and key[0] in remote]
+            reads = [Task.fuse(*_take_with_inputs(tasks, key), key=key) for key in blocks]
             splits.append(_Split(reads, _as_one(list(tasks.values()), results)))
         groups.append([key for step in steps[run] for key in step.results])
         name, constants = groups[-1][0], list(needed - inside)
