@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from streampca.errors import FileError, StreamPCAError
+from streampca.io.retries import is_transient
 
 _DAMAGE = re.compile(
     r"checksum|crc|corrupt|truncated|ends early|ended before|decompression error|"
@@ -50,7 +51,9 @@ def reading(name: object) -> Iterator[None]:
     except Exception as error:
         cause = cause_of(error, name)
         unreachable = _is_storage_error(error) and type(error) is not OSError
-        if "://" in str(name) and unreachable:
+        if "://" in str(name) and is_transient(error):
+            remedy = "The server or the network kept failing: try again later."
+        elif "://" in str(name) and unreachable:
             remedy = "Check the address, the network and the access rights."
         elif isinstance(error, PermissionError | FileNotFoundError):
             remedy = "Check the path and the access rights."

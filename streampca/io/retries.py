@@ -24,7 +24,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _is_transient(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     return (
         getattr(error, "status", None) in _STATUSES
         or getattr(error, "errno", None) in _NUMBERS
@@ -40,7 +40,7 @@ def retried(request: Callable[[], Returned]) -> Returned:
         except Exception as error:
             causes = list(_causes(error))
             given_up = any(_GAVE_UP in getattr(each, "__notes__", ()) for each in causes)
-            if given_up or not any(map(_is_transient, causes)):
+            if given_up or not any(map(is_transient, causes)):
                 raise
         time.sleep(wait * random.uniform(0.5, 1))  # So that many requests do not return at once.
     try:

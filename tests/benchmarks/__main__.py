@@ -23,6 +23,9 @@ from tests.benchmarks.harness import Bench
 
 SUITES = {
     "tall": fitting.tall,
+    "slow": fitting.slow_spectra,
+    "both": fitting.large_both_ways,
+    "others": fitting.out_of_core,
     "wide": fitting.wide,
     "sparse": fitting.sparse,
     "formats": fitting.formats,
@@ -48,12 +51,15 @@ SUITES = {
     "operations": operations.every_input,
     "interfaces": interfaces.every_interface,
 }
+USUAL = ["tall", "slow", "both", "small", "network", "threads", "ratios", "quality", "startup"]
+"""Those that run by default."""
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}")
+parser.add_argument("--all", action="store_true", help="every suite, which takes over an hour")
 parser.add_argument("--folder", type=Path, help="keep the generated files here for the next run")
 parser.add_argument("--patience", type=float, default=45, help="seconds until a peer is stopped")
-parser.add_argument("--no-peers", action="store_true", help="only streampca and the floors")
+parser.add_argument("--no-peers", action="store_true", help="only streampca and the baselines")
 parser.add_argument("--match", default="", help="only the cases whose name holds this")
 parser.add_argument("--spectra", nargs="*", default=[], metavar="FILE", help="more .npy cubes")
 parser.add_argument("--fields", nargs="*", default=[], metavar="FILE:VARIABLE", help="more grids")
@@ -65,7 +71,7 @@ if unknown := set(arguments.suites) - set(SUITES):
 bench = Bench(arguments.folder or Path(tempfile.mkdtemp(prefix="streampca-")), arguments)
 bench.folder.mkdir(parents=True, exist_ok=True)
 try:
-    for name in arguments.suites or SUITES:
+    for name in arguments.suites or (SUITES if arguments.all else USUAL):
         print(f"\n## {name}\n", flush=True)
         SUITES[name](bench)
         bench.print_targets()

@@ -38,7 +38,7 @@ def our_ratio(bench, values, bound, split):
     spca, path = streampca(), bench.folder / "ratio.zarr"
     spca.compress(values, path, max_error=bound, **split)
     assert np.abs(spca.open(path).values.astype(float) - values).max() <= bound
-    size = sum(f.stat().st_size for f in path.rglob("*") if f.is_file() and f.name != "zarr.json")
+    size = sum(f.stat().st_size for f in path.rglob("*") if f.is_file())
     shutil.rmtree(path)
     return values.nbytes / size
 

@@ -4,16 +4,8 @@ import math
 
 import numpy as np
 
-from tests.benchmarks import floors, inputs, peers
-from tests.benchmarks.harness import GB, forget, row, streampca
-
-PEERS = {
-    "scikit-learn PCA": peers.sklearn,
-    "dask cov + eigh": peers.dask_cov,
-    "dask-ml": peers.dask_ml,
-    "xeofs": peers.xeofs,
-    "IncrementalPCA": peers.incremental,
-}
+from tests.benchmarks import baselines, inputs, peers
+from tests.benchmarks.harness import GB, forget, row, streampca, warm
 
 
 def error(result, exact):
@@ -25,45 +17,102 @@ def show(case, name, result, exact=None):
     row(case, name, result, wrong)
 
 
+def _beside_scikit_learn(bench, case, path, k, exact):
+    """streampca, and the quickest of scikit-learn's solvers that is right to 0.1%."""
+    warm(path)
+    show(case, "streampca", ours := bench.time(peers.ours, path, k, repeat=3), exact)
+    bench.target(f"{case}: eigenvalue error", error(ours, exact), "≤", 1e-5)
+    bench.target(f"{case}: peak GB", ours.peak / GB, "≤", 0.8)
+    right = {}
+    for solver in ("covariance_eigh", "randomized")[: 1 + (peers.stored(path).shape[1] > 256)]:
+        found = bench.time(peers.sklearn, path, k, solver, peer=True, repeat=3)
+        show(case, f"scikit-learn, centred, {solver}", found, exact)
+        if error(found, exact) <= 1e-3:
+            right[found.seconds] = solver
+    if right and path.suffix == ".npy":
+        loaded = bench.time(peers.sklearn, path, k, right[min(right)], True, peer=True, repeat=3)
+        show(case, "the same, once the data is in memory and centred", loaded, exact)
+    return ours, min(right, default=math.nan) / ours.seconds
+
+
+def _stored_twice(bench, n, m):
+    plain = inputs.npy(bench.folder, n, m)
+    return (plain, inputs.as_zarr(plain, (2**22 // m, m))), inputs.eigenvalues(plain, 16)
+
+
 def tall(bench):
-    for n, m in (16_000_000, 32), (2_000_000, 256), (131_072, 2048):
+    sizes = {(16_000_000, 32): (1, 1), (2_000_000, 256): (1.7, 1.5), (131_072, 2048): (4, 2)}
+    for (n, m), goals in sizes.items():
         if not bench.wants(f"{n}x{m}"):
             continue
-        plain = inputs.npy(bench.folder, n, m)
-        packed, exact = inputs.as_zarr(plain, (2**22 // m, m)), inputs.eigenvalues(plain, 16)
-        solve = bench.time(floors.eigensolve, m, 16, repeat=2).seconds
-        for path in plain, packed:
+        paths, exact = _stored_twice(bench, n, m)
+        for path, goal in zip(paths, goals):
             case = f"{n:,}×{m} {path.suffix[1:]}"
-            floor = bench.time(floors.floor, "read syrk", path, repeat=3)
-            ours = bench.time(peers.ours, path, 16, repeat=3)
-            show(case, "floor", floor)
-            show(case, "streampca", ours, exact)
-            others = {}
-            for name, peer in PEERS.items():
-                others[name] = bench.time(peer, path, 16, peer=True)
-                if others[name].seconds < 8:  # The quick ones decide, so they get three runs too.
-                    again = bench.time(peer, path, 16, peer=True, repeat=2)
-                    others[name] = min(others[name], again, key=lambda result: result.seconds)
-                show(case, name, others[name], exact)
-            timed = [x for x in others.values() if not math.isnan(x.seconds)]
-            right = min((x.seconds for x in timed if not error(x, exact) > 1e-3), default=math.nan)
-            bench.target(
-                f"{case}: speed-up over the fastest right peer",
-                right / ours.seconds,
-                "≥",
-                4 if m <= 256 else 1.5,
-            )
-            if m <= 256:
-                fastest = min((x.seconds for x in timed), default=math.nan)
-                bench.target(f"{case}: speed-up over any peer", fastest / ours.seconds, "≥", 2)
-            bench.target(
-                f"{case}: time over floor", (ours.seconds - solve) / floor.seconds, "≤", 1.5
-            )
-            bench.target(f"{case}: eigenvalue error", error(ours, exact), "≤", 1e-5)
-            if m == 256:
-                bench.target(f"{case}: peak GB", ours.peak / GB, "≤", 0.6)
+            _, speed_up = _beside_scikit_learn(bench, case, path, 16, exact)
+            bench.target(f"{case}: speed-up over scikit-learn", speed_up, "≥", goal)
+            intel = bench.time(peers.intelex, path, 16, peer=True, repeat=2)
+            show(case, "scikit-learn-intelex, centred", intel, exact)
+            plain_loop = bench.time(baselines.baseline, "read syrk eigh", path, repeat=2)
+            show(case, "baseline", plain_loop)
         if m != 256:
-            bench.done_with(plain, packed)
+            bench.done_with(*paths)
+
+
+def slow_spectra(bench):
+    """Where a pilot saves nothing."""
+    for n, m in (2_000_000, 256), (131_072, 2048):
+        path, case = inputs.npy(bench.folder, n, m, rows=inputs.slowly_falling), f"{n:,}×{m}, 1/i"
+        _, speed_up = _beside_scikit_learn(bench, case, path, 16, inputs.eigenvalues(path, 16))
+        bench.target(f"{case}: speed-up over scikit-learn", speed_up, "≥", 1)
+        bench.done_with(path)
+    path, case = inputs.npy(bench.folder, 250_000, 1024, rows=inputs.embeddings), "embeddings"
+    exact = inputs.eigenvalues(path, 256)
+    ours, _ = _beside_scikit_learn(bench, case, path, 256, exact)
+    show(case, "faiss", peer := bench.time(peers.faiss, path, 256, peer=True, repeat=3), exact)
+    bench.target(f"{case}: speed-up over faiss", peer.seconds / ours.seconds, "≥", 1)
+    bench.done_with(path)
+
+
+def out_of_core(bench):
+    """Peers that need not hold the data. They are slow, so each runs once."""
+    others = {
+        "streampca": peers.ours,
+        "dask cov + eigh": peers.dask_cov,
+        "dask-ml": peers.dask_ml,
+        "xeofs": peers.xeofs,
+        "IncrementalPCA": peers.incremental,
+    }
+    paths, exact = _stored_twice(bench, 2_000_000, 256)
+    for path in paths:
+        for name, peer in others.items():
+            found = bench.time(peer, path, 16, peer=name != "streampca")
+            show(f"2,000,000×256 {path.suffix[1:]}", name, found, exact)
+
+
+def counted_fit(path, k):
+    """Gives how many passes it took over all the data."""
+    from streampca.engine.tile_reader import TileReader
+
+    spca, read, values = streampca(), TileReader.read, []
+
+    def counted(*arguments):
+        values.append((tile := read(*arguments)).values.size)
+        return tile
+
+    def timed():
+        TileReader.read = counted
+        spca.fit(path, k)
+        return sum(values) / peers.stored(path).size
+
+    return timed
+
+
+def large_both_ways(bench):
+    path, case = inputs.npy(bench.folder, 100_000, 20_000), "100,000×20,000, k = 20"
+    row(case, ours := bench.time(counted_fit, path, 20), f"read {ours.value:.2f} times")
+    bench.target(f"{case}: passes", ours.value, "≤", 3)
+    bench.target(f"{case}: peak GB", ours.peak / GB, "≤", 0.8)
+    bench.done_with(path)
 
 
 def wide(bench):

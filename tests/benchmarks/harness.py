@@ -149,6 +149,7 @@ if __name__ == "__main__":
     signal.alarm(int(patience))
     began = time.perf_counter()
     value = timed()
+    os.sync()  # streampca waits for the disk, so everybody does.
     seconds = time.perf_counter() - began
     signal.alarm(0)
     Path(sys.argv[2]).write_bytes(pickle.dumps((seconds, peak_memory(), value)))

@@ -1,4 +1,4 @@
-"""Every operation through every interface, beside its floor and its fastest peer."""
+"""Every operation through every interface, beside its baseline and its fastest peer."""
 
 import json
 import shutil
@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 
-from tests.benchmarks import clusters, compression, floors, inputs, operations
+from tests.benchmarks import baselines, clusters, compression, inputs, operations
 from tests.benchmarks.harness import row, streampca, warm
 
 COMMANDS = {"fit": "fit", "transform": "transform", "denoise": "denoise", "smooth": "denoise"}
@@ -122,7 +122,7 @@ def every_interface(bench):
     plain, kept = inputs.npy(bench.folder, 1_000_000, 256), bench.folder / "kept"
     path = inputs.as_zarr(plain, (16_384, 256))
     shutil.rmtree(kept, ignore_errors=True)
-    for operation in (*operations.FLOORS, "slice"):
+    for operation in (*operations.BASELINES, "slice"):
         warm(path)
         given = operation, path, kept, bench.scratch
         times = {"Python": bench.time(operations.python, *given, {})}
@@ -130,13 +130,17 @@ def every_interface(bench):
         if operation in ("fit", "transform", "inverse", "denoise", "outliers"):
             times["estimator"] = bench.time(in_estimator, *given)
         cells = [f"{name} {result.seconds:.2f} s" for name, result in times.items()]
-        if steps := operations.FLOORS.get(operation):
-            floor = bench.time(floors.floor, steps, path, bench.scratch).seconds
-            cells.insert(0, f"floor {floor:.2f} s")
+        if steps := operations.BASELINES.get(operation):
+            baseline = bench.time(baselines.baseline, steps, path, bench.scratch).seconds
+            cells.insert(0, f"baseline {baseline:.2f} s")
             slowest = max(result.seconds for result in times.values())
             if operation == "regress":  # A job also writes the predictions, in a second pass.
-                floor += bench.time(floors.floor, "read project", path, bench.scratch).seconds
-                cells.insert(1, f"with predictions {floor:.2f} s")
-            bench.target(f"{operation}: the slowest interface over floor", slowest / floor, "≤", 2)
+                baseline += bench.time(
+                    baselines.baseline, "read project", path, bench.scratch
+                ).seconds
+                cells.insert(1, f"with predictions {baseline:.2f} s")
+            bench.target(
+                f"{operation}: the slowest interface over baseline", slowest / baseline, "≤", 2
+            )
         row(operation, *cells, "{} {}".format(*_peer(bench, operation, plain, path, kept)))
     bench.done_with(plain, path, kept)

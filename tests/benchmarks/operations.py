@@ -1,14 +1,14 @@
-"""Every operation on awkward inputs, beside its floor."""
+"""Every operation on awkward inputs, beside its baseline."""
 
 import shutil
 
 import dask.array as da
 import numpy as np
 
-from tests.benchmarks import floors, inputs
+from tests.benchmarks import baselines, inputs
 from tests.benchmarks.harness import GB, row, streampca, warm
 
-FLOORS = {
+BASELINES = {
     "fit": "read syrk eigh",
     "transform": "read project write",
     "inverse": "restore write",
@@ -76,11 +76,11 @@ INPUTS = {
     "masked samples": _masked,
     "masked wide field": _ocean,
 }
-# These floors go through the transpose. `regress` needs a covariance, which wide data has not.
-WIDE_FLOORS = {name: steps for name, steps in FLOORS.items() if name != "regress"} | {
+# These baselines go through the transpose. `regress` needs a covariance, which wide data has not.
+WIDE_BASELINES = {name: steps for name, steps in BASELINES.items() if name != "regress"} | {
     "fit": "read syrk eigh project",
     "transform": "read project",
-    "smooth": FLOORS["denoise"],
+    "smooth": BASELINES["denoise"],
 }
 
 
@@ -131,16 +131,18 @@ def every_input(bench):
         split = {"feature_dims": 0} if name == "uint16 by band" else {}
         k, turned = 2 if name == "3 features" else 16, wide or bool(split)
         cells, worst, peak = [], 0, 0
-        for operation, steps in (WIDE_FLOORS if wide else FLOORS).items():
+        for operation, steps in (WIDE_BASELINES if wide else BASELINES).items():
             warm(path)
-            floor = bench.time(floors.floor, steps, path, bench.scratch, k, turned)
+            baseline = bench.time(baselines.baseline, steps, path, bench.scratch, k, turned)
             warm(path)
             ours = bench.time(python, operation, path, kept, bench.scratch, split)
-            cells.append(f"{operation} {ours.seconds:.2f} s ({ours.seconds / floor.seconds:.1f}×)")
-            worst, peak = max(worst, ours.seconds / floor.seconds), max(peak, ours.peak)
+            cells.append(
+                f"{operation} {ours.seconds:.2f} s ({ours.seconds / baseline.seconds:.1f}×)"
+            )
+            worst, peak = max(worst, ours.seconds / baseline.seconds), max(peak, ours.peak)
         cut = bench.time(python, "slice", path, kept, bench.scratch, split)
         row(name, *cells, f"slice {cut.seconds:.2f} s", f"peak {peak / GB:.2f} GB")
-        bench.target(f"{name}: the worst time over floor", worst, "≤", 2)
+        bench.target(f"{name}: the worst time over baseline", worst, "≤", 2)
         if name not in ("5,000 features", "1 GB chunks"):  # These need more than the default.
             bench.target(f"{name}: the highest peak in GB", peak / GB, "≤", 1)
         new = set(bench.folder.iterdir()) - before - {bench.scratch}

@@ -86,12 +86,49 @@ def incremental(path, k):
     return timed
 
 
-def sklearn(path, k):
-    import zarr
+def _centred(path):
+    """In memory, less the mean of its first rows. Without that, float32 fits are wrong."""
+    values = stored(path)[:]
+    shift = values[:1000].mean(axis=0)
+    return np.subtract(values, shift, out=values if values.flags.writeable else None)
+
+
+def sklearn(path, k, solver="auto", loaded=False):
+    """With `loaded`, reading and centring are left out of the time."""
+    import zarr  # noqa: F401
     from sklearn.decomposition import PCA
 
+    model = PCA(k, svd_solver=solver, copy=False, random_state=0)
+    values = _centred(path) if loaded else None
+    return lambda: model.fit(values if loaded else _centred(path)).explained_variance_
+
+
+def intelex(path, k):
+    import scipy.linalg
+    import zarr  # noqa: F401
+    from sklearnex.covariance import IncrementalEmpiricalCovariance
+
     def timed():
-        values = np.load(path) if path.suffix == ".npy" else zarr.open_array(path)[:]
-        return PCA(k, random_state=0).fit(values).explained_variance_
+        values, model = stored(path), IncrementalEmpiricalCovariance(copy=False)
+        (n, m), shift = values.shape, values[:1000].mean(axis=0)
+        step = max(2**22 // m, 8192)
+        for start in range(0, n, step):
+            model.partial_fit(values[start : start + step] - shift)
+        found = scipy.linalg.eigh(model.covariance_, subset_by_index=(m - k, m - 1))[0]
+        return found[::-1] * n / (n - 1)
+
+    return timed
+
+
+def faiss(path, k):
+    import faiss
+    import zarr  # noqa: F401
+
+    def timed():
+        values = stored(path)[:]
+        model = faiss.PCAMatrix(values.shape[1], k)
+        model.max_points_per_d = len(values)  # Or it would fit a sample.
+        model.train(values)
+        return faiss.vector_to_array(model.eigenvalues)[:k] / (len(values) - 1)
 
     return timed

@@ -22,6 +22,7 @@ def calls(who, n, m):
     from sklearn.decomposition import PCA
 
     spca, values = streampca(), inputs.rows(0, n, m).astype(float)
+    values -= values[:1000].mean(axis=0)
     make = {
         "streampca": lambda x: spca.fit(x, 10),
         "estimator": spca.PCA(10).fit,
@@ -39,7 +40,7 @@ def calls(who, n, m):
 
 
 def in_memory(bench):
-    for n, m in (10_000, 50), (100_000, 100), (1_000_000, 50), (20_000, 1000):
+    for n, m in (10_000, 50), (100_000, 100), (20_000, 1000), (100_000, 500):
         found = {
             who: bench.time(calls, who, n, m).value
             for who in ("streampca", "estimator", "scikit-learn")
@@ -55,7 +56,7 @@ def in_memory(bench):
                     f"{n:,}×{m} {step}: time over scikit-learn's",
                     ours / found["scikit-learn"][step],
                     "≤",
-                    1,
+                    0.5 if (n, m, step) == (100_000, 500, "fit") else 1,
                 )
         bench.target(
             f"{n:,}×{m}: µs to transform one sample",

@@ -64,6 +64,30 @@ def test_little_is_done_twice(here, finished):
     assert finished - 1 + sum(reads.values()) - 128 <= 0.1 * finished
 
 
+@pytest.mark.parametrize(
+    ("shape", "chunks", "solver"),
+    [
+        ((100, 160_000), (100, 5000), "gram"),
+        ((32_000, 100), (1000, 100), "krylov"),
+        ((16_000, 2000), (250, 2000), "auto"),
+    ],
+    ids=["gram", "krylov", "from a pilot"],
+)
+def test_every_solver_carries_on_after_a_kill(here, shape, chunks, solver):
+    values = low_rank(*shape).astype("f4")
+    zarr.create_array("in.zarr", data=values, chunks=chunks, compressors=None)
+    fit = {"n_components": 3, "solver": solver}
+    job = {"input": "in.zarr", "fit": fit, "outputs": {"model": "out/model.zarr"}}
+    (path := here / "job.yaml").write_text(json.dumps(job))
+    status, total = stopping.finish(path, here / "in.zarr/c")
+    whole = results()
+    shutil.rmtree("out")
+    assert (status, stopping.finish(path, here / "in.zarr/c", total - 4)[0]) == (0, -signal.SIGKILL)
+    with Opens(here / "in.zarr/c") as reads:
+        spca.run(path)
+    assert sum(reads.values()) < 0.55 * total and results() == whole
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_polite_stop_keeps_the_work(here, number):
     job = make_job(here, 32, {"denoised": "out/clean.zarr"})

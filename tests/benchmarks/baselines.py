@@ -1,4 +1,7 @@
-"""The least that an operation can take: bare reads, BLAS calls and writes, on all cores."""
+"""Operations as plain loops of bare reads, BLAS calls and writes, on all cores.
+
+They are no lower bounds: a better method, or a better loop, can beat them. Reading alone is one.
+"""
 
 import json
 import math
@@ -50,7 +53,7 @@ def in_parallel(function, items):
             pass
 
 
-def floor(operation, path, scratch=None, k=16, by_band=False):
+def baseline(operation, path, scratch=None, k=16, by_band=False):
     """`operation` names steps. The eigensolve is one of them."""
     import scipy.linalg
 
@@ -108,10 +111,3 @@ def floor(operation, path, scratch=None, k=16, by_band=False):
             scipy.linalg.eigh(matrix, subset_by_index=(m - k, m - 1))
 
     return timed
-
-
-def eigensolve(m, k):
-    import scipy.linalg
-
-    matrix = np.cov(np.random.default_rng(0).standard_normal((m, 2 * m)))
-    return lambda: scipy.linalg.eigh(matrix, subset_by_index=(m - k, m - 1))[0][0]
