@@ -10,6 +10,7 @@ import os
 import pickle
 import pkgutil
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -49,18 +50,12 @@ class Bench:
         return self.arguments.match in case
 
     def time(self, contestant, *args, peer=False, repeat=1):
-        """The best of `repeat` runs."""
+        """The best of `repeat` runs in one process."""
         if peer and self.arguments.no_peers:
             return Result(math.nan, note="not run")
-        runs = [self._once(contestant, args, peer) for _ in range(repeat)]
-        return min(runs, key=lambda result: result.seconds)
-
-    def _once(self, contestant, args, peer):
-        shutil.rmtree(self.scratch, ignore_errors=True)
-        self.scratch.mkdir()
-        os.sync()
         call, answer = self.folder / "call.pickle", self.folder / "answer.pickle"
-        call.write_bytes(pickle.dumps((contestant, args, self.arguments.patience if peer else 0)))
+        patience = self.arguments.patience if peer else 0
+        call.write_bytes(pickle.dumps((contestant, args, patience, repeat, self.scratch)))
         answer.unlink(missing_ok=True)
         command = [sys.executable, "-m", "tests.benchmarks.harness", call, answer]
         status = subprocess.run(command, stderr=subprocess.DEVNULL if peer else None).returncode
@@ -138,19 +133,28 @@ def _claim_memory():
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
 
 
-if __name__ == "__main__":
-    import signal
-
-    warnings.simplefilter("ignore")
-    Path("/proc/self/oom_score_adj").write_text("1000")
-    contestant, args, patience = pickle.loads(Path(sys.argv[1]).read_bytes())
+def _run(contestant, args, patience, scratch, alone):
+    """A run that is not `alone` has its memory claimed by the run before it."""
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
     timed = contestant(*args)
-    _claim_memory()
+    if alone:
+        _claim_memory()
+    os.sync()
     signal.alarm(int(patience))
     began = time.perf_counter()
     value = timed()
     os.sync()  # streampca waits for the disk, so everybody does.
     seconds = time.perf_counter() - began
     signal.alarm(0)
-    Path(sys.argv[2]).write_bytes(pickle.dumps((seconds, peak_memory(), value)))
     getattr(timed, "close", lambda: None)()
+    return seconds, value
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    Path("/proc/self/oom_score_adj").write_text("1000")
+    contestant, args, patience, repeat, scratch = pickle.loads(Path(sys.argv[1]).read_bytes())
+    runs = [_run(contestant, args, patience, scratch, repeat == 1) for _ in range(repeat)]
+    seconds, value = min(runs, key=lambda run: run[0])
+    Path(sys.argv[2]).write_bytes(pickle.dumps((seconds, peak_memory(), value)))

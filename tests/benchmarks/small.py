@@ -42,7 +42,7 @@ def calls(who, n, m):
 def in_memory(bench):
     for n, m in (10_000, 50), (100_000, 100), (20_000, 1000), (100_000, 500):
         found = {
-            who: bench.time(calls, who, n, m).value
+            who: bench.time(calls, who, n, m, repeat=2).value
             for who in ("streampca", "estimator", "scikit-learn")
         }
         for step, ours in found["streampca"].items():
