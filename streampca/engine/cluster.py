@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-import platform
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import CancelledError
@@ -15,6 +13,7 @@ from dask.task_spec import GraphNode
 from dask.typing import Key
 from distributed import Client, Future, KilledWorker
 
+from streampca.engine import allocator
 from streampca.engine.progress import log
 from streampca.errors import ClusterError
 from streampca.version import __version__
@@ -23,8 +22,6 @@ PATIENCE = 15
 """Seconds that a scheduler may take to answer."""
 _GATHERED = 8
 """Finished results are fetched so many at a time."""
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-"""The numbers of two settings of glibc's `mallopt`."""
 
 
 @contextmanager
@@ -84,20 +81,6 @@ def check_workers(client: Client, paths: tuple[str, ...]) -> None:
             )
 
 
-def _reuse_memory(reuse: bool) -> None:
-    """On a worker: keep freed blocks for the next task, as glibc does by itself, or stop that.
-
-    dask's nanny has glibc hand memory back at once, and getting it again costs a third of a pass.
-    """
-    if (trim := os.environ.get("MALLOC_TRIM_THRESHOLD_")) and platform.libc_ver()[0] == "glibc":
-        library = ctypes.CDLL(None)
-        library.mallopt(_TRIM_THRESHOLD, 2**26 if reuse else int(trim))
-        library.mallopt(
-            _MMAP_THRESHOLD, 2**25 if reuse else 2**17
-        )  # glibc's most, and its default.
-        library.malloc_trim(0)
-
-
 def _priorities(graph: Mapping[Key, object], keys: list[Key]) -> dict[Key, int]:
     """Each task is as urgent as the first key that needs it."""
     priorities: dict[Key, int] = {}
@@ -117,7 +100,7 @@ def results_in_order(
     urgency = defaultdict(int, _priorities(graph, keys))
     layer = MaterializedLayer(graph, annotations={"priority": urgency.__getitem__})
     with _answering(client):
-        client.run(_reuse_memory, True, on_error="ignore")
+        client.run(allocator.reuse_on_worker, True, on_error="ignore")
     futures = deque(client.get(HighLevelGraph({"work": layer}, {"work": set()}), keys, sync=False))
     try:
         while futures:
@@ -141,7 +124,7 @@ def results_in_order(
             future.release()
         if client.status == "running":
             with suppress(OSError):
-                client.run(_reuse_memory, False, on_error="ignore", callback_timeout=2)
+                client.run(allocator.reuse_on_worker, False, on_error="ignore", callback_timeout=2)
 
 
 def _wait(client: Client, future: Future) -> BaseException | None:

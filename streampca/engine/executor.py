@@ -15,13 +15,12 @@ from typing import Any
 
 import dask.array as da
 import dask.threaded
-import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 
-from streampca.engine import blas
+from streampca.engine import allocator, blas
 from streampca.engine.private_names import active_client, chosen_scheduler, run_on_pool
 from streampca.engine.progress import tracking
 from streampca.engine.source import BLOCK_BYTES
@@ -32,8 +31,6 @@ Graph = dict[Key, Any]
 Consume = Callable[[Any], None]
 _BACKLOG = 2
 """Results that may wait while another is delivered."""
-_KEPT_BY_MALLOC = 2**25 - 2**13
-"""Just under the largest size for which glibc can be taught to keep freed memory."""
 
 
 @dataclass(frozen=True)
@@ -156,7 +153,7 @@ def _on_threads(work: Work, deliver: Consume, short_tasks: bool) -> None:
 @contextmanager
 def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
     """Threads that have all stopped on leaving, so that none writes after a failure."""
-    reuse_freed_memory()
+    allocator.reuse_freed_memory()
     pool = ThreadPoolExecutor(threads, "streampca", blas.stay_alone if threads == 1 else None)
     try:
         yield pool
@@ -164,11 +161,6 @@ def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(cancel_futures=True)
         if arrow := sys.modules.get("pyarrow"):  # It keeps what the threads freed while reading.
             arrow.default_memory_pool().release_unused()
-
-
-def reuse_freed_memory() -> None:
-    """Once glibc has freed a large block, it keeps such blocks and does not fetch them anew."""
-    np.empty(_KEPT_BY_MALLOC, np.uint8)
 
 
 def _elsewhere(work: Work, scheduler: Callable[..., Iterable[object]]) -> Iterable[object]:

@@ -15,6 +15,8 @@ from contextvars import ContextVar
 from itertools import islice
 from typing import TypeVar
 
+from streampca.engine import allocator
+
 Item = TypeVar("Item")
 Fetched = TypeVar("Fetched")
 IN_FLIGHT = 32
@@ -72,7 +74,7 @@ def at_once(request: Callable[[Item], Fetched], items: Iterable[Item]) -> list[F
 def writing_behind(most: int) -> Iterator[None]:
     """Let `send` return at once, with at most so many writes open. On leaving, all are done."""
     open_writes = deque[Future[None]]()
-    with _waiters(most) as pool:
+    with allocator.keeping_no_blocks(), _waiters(most) as pool:
 
         def start(write: Callable[[], None]) -> None:
             if len(open_writes) >= most:

@@ -66,7 +66,7 @@ def write(
     overwrite : bool
         Replace an existing file, or a folder that streampca wrote. An input is never replaced.
     memory : int or str, optional
-        Per process, such as "2GB". By default that of the model which made `data`, or 1 GB.
+        Per process, such as "2GB". By default that of the model which made `data`, or as for `fit`.
     storage_options : dict, optional
         Settings for fsspec.
 

@@ -63,7 +63,7 @@ def fit(
     solver : "auto", "covariance", "gram" or "krylov"
         All give the same model.
     memory : int or str, optional
-        Per process, such as "2GB". By default 1 GB, or more where the job cannot be done in that.
+        Per process, such as "2GB". By default 500 MB a core and at least 1 GB, or more if need be.
 
     Returns
     -------

@@ -15,15 +15,15 @@ def _without_fusion():
 
 
 def _without_reused_memory():
-    from streampca.engine import executor
+    from streampca.engine import allocator
 
-    executor.reuse_freed_memory = lambda: None
+    allocator.reuse_freed_memory = lambda: None
 
 
 def _without_reuse_on_workers():
-    from streampca.engine import cluster
+    from streampca.engine import allocator
 
-    cluster._reuse_memory = bool
+    allocator.reuse_on_worker = bool
 
 
 def _without_joined_rows():
