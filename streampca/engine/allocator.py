@@ -13,7 +13,7 @@ import numpy as np
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 """The numbers of two settings of `mallopt`."""
-_MOST_KEPT, _LEAST_KEPT, _BLOCK = 2**25, 2**17, 2**19
+_MOST_KEPT, _LEAST_KEPT, _BLOCK = 2**25, 2**17, 2**22
 """glibc keeps what is freed up to a size: its largest and its first, and one that is a block's."""
 
 

@@ -128,7 +128,7 @@ def _work(
     allowed, needs, planned = budget(memory, local=True), _task_memory(sinks, read_bytes), None
     threads = allowed.threads_for(*needs)
     if remote or any(map(is_url, folders)):
-        on_its_way = 2 * read_bytes + sum(map(_block_bytes, sinks))
+        on_its_way = 2 * (read_bytes + sum(map(_block_bytes, sinks)))  # Packed and unpacked.
         running = budget(memory)
         threads, ahead = running.waiting_for(*needs, on_its_way)
         if ahead:
