@@ -1,158 +1,179 @@
-"""Encoding one tile within a bound: predict it, quantise what is left, and check every value."""
+"""Encoding one piece within a bound: put it on a lattice, code it, and check every value."""
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
+import scipy.ndimage
 
-from streampca.codec.coded_tile import CodedTile, by_rows, exact_codes
-from streampca.codec.components import Request, predict
-from streampca.codec.lattice import InSteps, Lattice, TileShape, in_steps, lattice_for
-from streampca.codec.prediction import Prediction
-from streampca.codec.residual import StoredOrder, levels_of
-from streampca.codec.sections import NO_BYTES, Narrowed, Thinned
-from streampca.kernels.buffers import Array, cached_rows, runs
+from streampca.codec import methods, piece
+from streampca.codec.exact import Exceptions, Marks
+from streampca.codec.fields import Damage
+from streampca.codec.folding import Folding
+from streampca.codec.history import Earlier, History
+from streampca.codec.lattice import lattice_for
+from streampca.codec.methods import Coded, Target
+from streampca.codec.piece import Frame
+from streampca.codec.prediction import LowRank
+from streampca.kernels.buffers import Array, cached_rows, result_dtype, runs
+from streampca.options import Count
 
-_MOST_STEPS = 2.0**22
-"""The farthest from the centre, in steps, that components are used."""
-_HEAD_ROOM = 1024
-"""Integers for a tile's small sections."""
+_THOROUGH_BELOW = 2**20
+"""Values. A smaller piece is searched longer."""
+_OVERSHOOT = 0.6
+"""Steps by which an end of the range is aimed beyond it, so that it is clipped back exactly."""
+_HARDLY_SMALLER = 0.5
+"""A piece that keeps this share of its bytes may be smaller if it is stored exactly."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the encoder of a piece is asked for."""
+
+    bound: Array
+    """One number or, for a matrix, one for each column."""
+    feature_axes: tuple[int, ...] | None = None
+    count: Count = None
+    vectors: Array | None = None
+    """(k, features) in the data's units: the directions to use."""
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """A tile's codes and bytes, and the errors that were measured on decoding them."""
+    """A piece's bytes, and the errors that were measured on decoding them."""
 
-    codes: Array
-    packed: Array
+    content: bytes
     components: int = 0
     max_error: float = 0.0
     squared_error: float = 0.0
-    values: int = 0
-    """How many are finite."""
 
 
-def capacity(cells: int, dtype: np.dtype, share: float) -> int:
-    """Integers set aside for a tile whose maps are to take up to `share` of its size."""
-    as_bit_patterns, as_residual = dtype.itemsize // 4, 1.25 + share
-    return int(cells * max(as_bit_patterns, as_residual)) + _HEAD_ROOM
-
-
-def encode(values: Array, shape: TileShape, request: Request) -> Encoded:
-    """A tile (samples, features). What fits no lattice, or no room, is stored exactly."""
+def encode(values: Array, request: Request, earlier: Earlier | None = None) -> Encoded:
+    """What fits no lattice, or would gain nothing by one, is stored exactly."""
+    shape, last = values.shape, (values.ndim - 1,)
+    given = [request.feature_axes] if request.feature_axes is not None else [last, (0,)]
+    foldings = list(dict.fromkeys(Folding.between(shape, axes) for axes in given))
     with np.errstate(all="ignore"):
-        lattice, odd = lattice_for(values, request.bound, shape) or (None, None)
-        all_finite = lattice is not None and odd is None
-        finite = values.size if all_finite else int(np.count_nonzero(np.isfinite(values)))
-        found = _within_capacity(values, shape, request, lattice, odd) if lattice else None
-    return replace(found or Encoded(exact_codes(values), NO_BYTES), values=finite)
+        found = [x for each in foldings if (x := _on_lattice(values, each, request, earlier))]
+    if all(len(each.content) > _HARDLY_SMALLER * values.nbytes for each in found):
+        if request.count is None or not found:
+            found.append(Encoded(piece.exactly(values, foldings[0])))
+    return min(found, key=lambda each: len(each.content))
 
 
-def _within_capacity(
-    values: Array, shape: TileShape, request: Request, lattice: Lattice, odd: Array | None
-) -> Encoded | None:
-    """The search only estimates the room that it takes. So try half the components, then none."""
-    for next_share in (0.5, 0, 0):
-        components = 0
-        with suppress(OverflowError):
-            found = _on_lattice(values, shape, request, lattice, odd)
-            if len(found.codes) <= request.capacity:
-                return found
-            components = found.components
-        if request.count == 0:
-            break
-        request = replace(request, count=int(next_share * components), vectors=None)
-    return None
+def _smooth_over(steps: Array, folding: Folding, alike: bool) -> None:
+    """Fill each NaN: from its row and column if rows are `alike`, or from the nearest place."""
+    blank = np.isnan(steps)
+    never = blank.all(axis=0)
+    np.putmask(steps, blank, 0)
+    if np.count_nonzero(blank) > np.count_nonzero(never) * len(steps):
+        by_row = steps.sum(axis=1, keepdims=True) / np.maximum((~blank).sum(axis=1, keepdims=True), 1)
+        known = np.maximum((~blank).sum(axis=0), 1)
+        by_column = (steps.sum(axis=0) - np.dot(by_row.T, ~blank)[0]) / known if alike else 0
+        np.copyto(steps, by_row + by_column, where=blank, casting="unsafe")
+    if never.any() and not never.all():
+        nearest = scipy.ndimage.distance_transform_edt(
+            never.reshape(folding.maps[1]), return_distances=False, return_indices=True
+        )
+        steps[:, never] = steps[:, np.ravel_multi_index(nearest, folding.maps[1]).ravel()[never]]
 
 
-def _predicted(tile: InSteps, lattice: Lattice, shape: TileShape, request: Request) -> Prediction:
-    spread, samples = tile.spread, shape.matrix[0]
-    if samples < 2 or spread == 0 or (spread > _MOST_STEPS and request.count is None):
-        request = replace(request, count=0, vectors=None)
-    if request.vectors is not None:  # Make them orthonormal, in steps, and along the short side.
-        directions = request.vectors.T / shape.upright(lattice.step).reshape(-1, 1)
-        directions = np.dot(tile.centred.T, directions) if shape.turned else directions
-        request = replace(request, vectors=np.linalg.qr(directions).Q.T)
-    return predict(tile, shape, request)
+def _target(matrix: Array, frame: Frame, odd: Array, earlier: Earlier | None) -> Target:
+    lattice, marks, folding = frame.lattice, frame.marks, frame.folding
+    steps = lattice.steps(matrix)
+    if not lattice.snaps:
+        for end, beyond in (lattice.low, -_OVERSHOOT), (lattice.high, _OVERSHOOT):
+            steps.ravel()[np.flatnonzero(matrix == end)] += beyond
+
+    # A marked value near the others continues them, as a dry cell does. The rest would only mislead.
+    low, high = float(lattice.low.min()), float(lattice.high.max())
+    strange = [x for x in marks.values if not low - (high - low) / 8 <= x <= high + (high - low) / 8]
+    for value in strange:
+        np.putmask(steps, matrix == value, np.nan)
+    steps.ravel()[odd] = np.nan
+    if earlier is not None and lattice.step.size == 1:
+        with suppress(Damage):
+            with_history = replace(frame, history=History.of(folding.unfold(steps), earlier, lattice))
+            if (recalled := with_history.recalled(earlier)) is not None:
+                frame, steps = with_history, steps - recalled.astype(steps.dtype)
+    if strange or len(odd):
+        _smooth_over(steps, folding, alike=lattice.step.size == 1)
+    return Target(frame, steps)
 
 
-class _Residual(NamedTuple):
-    steps: Array
-    """What the prediction leaves. 0 for odd values."""
-    misses: Array
-    """Flat positions of the values that would miss the bound even so."""
-    max_error: float
-    squared_error: float
+def _directions(target: Target, request: Request) -> Array | None:
+    """The user's, made orthonormal, in steps, and along the short side."""
+    if request.vectors is None:
+        return None
+    folding, vectors = target.frame.folding, request.vectors / target.frame.lattice.step.ravel()
+    short = folding.inner if folding.turned else folding.outer
+    if set(short) != set(request.feature_axes or ()):
+        tile = folding.short_first(target.steps)
+        vectors = np.dot(vectors, (tile - tile.mean(axis=1, keepdims=True)).T)
+    return np.linalg.qr(vectors.T).Q.T
 
 
-def _cleared(values: Array, where: Array | None) -> Array:
-    if where is not None:
-        np.putmask(values, where, 0)
-    return values
+def _coded(target: Target, request: Request) -> Coded:
+    thorough, count = target.steps.size < _THOROUGH_BELOW, request.count
+    if not isinstance(count, int | float) and request.vectors is None:
+        return methods.smallest(target, thorough)
+    vectors = _directions(target, request)
+    count = count if vectors is None else len(vectors)
+    with suppress(Damage):
+        return methods.coded(target, methods.by_components(target, count, vectors, thorough))
+    return methods.coded(target, methods.plainly)
 
 
-def _residual(
-    upright: Array, odd: Array | None, bound: Array, lattice: Lattice, prediction: Prediction
-) -> _Residual:
-    """Quantise run by run, and decode each run as the decoder will, to measure its errors."""
-    if not lattice.whole:  # The errors are themselves rounded.
-        bound = bound * (1 - 2 * float(np.finfo(lattice.step.dtype).eps))
-    length, width = upright.shape
-    residual, misses = np.empty(upright.shape, np.int32), [np.zeros(0, int)]
-    max_error = squared_error = 0.0
-    for rows in runs(length, cached_rows(2 * width)):
-        skipped = odd[rows] if odd is not None and odd[rows].any() else None
-        predicted = lattice.predicted(prediction, rows)
-        original = upright[rows].astype(predicted.dtype, copy=False)
-        scratch = original - predicted
-        scratch *= 1 / lattice.step_of(rows)
-        residual[rows] = _cleared(np.rint(scratch, out=scratch), skipped)
-
-        decoded = np.empty(predicted.shape, upright.dtype)
-        lattice.decode(predicted, residual[rows], rows, decoded)
-        np.subtract(original, decoded, out=scratch)
-        error = _cleared(np.abs(scratch, out=scratch), skipped)
-        worst = error.max()
-        if not worst <= bound.min():  # Written so that NaN misses too.
+def _check(
+    matrix: Array, frame: Frame, terms: list[Array | None], bound: Array, odd: Array
+) -> tuple[Array, float, float]:
+    """Decode as the decoder will. Gives the places that miss the bound, and the others' errors."""
+    sums, width = frame.lattice.step.dtype, matrix.shape[1]
+    if not frame.lattice.whole:  # The errors are themselves rounded.
+        bound = bound * (1 - 2 * float(np.finfo(sums).eps))
+    mask = frame.marks.mask.reshape(matrix.shape) if frame.marks.mask.size else None
+    misses, max_error, squared_error = [odd], 0.0, 0.0
+    for rows in runs(len(matrix), cached_rows(4 * width)):
+        decoded = frame.decode_rows(rows, terms, np.empty(matrix[rows].shape, matrix.dtype))
+        error = np.subtract(matrix[rows], decoded, dtype=sums)
+        np.abs(error, out=error)
+        if mask is not None:
+            np.putmask(error, mask[rows], 0)
+        first, last = np.searchsorted(odd, [rows.start * width, rows.stop * width])
+        error.ravel()[odd[first:last] - rows.start * width] = 0
+        if not (worst := error.max()) <= bound.min():  # Written so that NaN misses too.
             missed = ~(error <= (bound[rows] if len(bound) > 1 else bound))
-            worst = _cleared(error, missed).max()
+            error[missed] = 0
+            worst = error.max()
             misses.append(np.flatnonzero(missed) + rows.start * width)
         max_error = max(max_error, float(worst))
         squared_error += float(np.dot(error.ravel(), error.ravel()))
-    return _Residual(residual, np.concatenate(misses), max_error, squared_error)
+    return np.unique(np.concatenate(misses)), max_error, squared_error
 
 
 def _on_lattice(
-    values: Array, shape: TileShape, request: Request, lattice: Lattice, odd: Array | None
-) -> Encoded:
-    upright = by_rows(shape.upright(values))
-    odd = None if odd is None else by_rows(shape.upright(odd))
-    prediction = _predicted(in_steps(upright, odd, lattice, shape.long), lattice, shape, request)
-    bound = shape.upright(request.bound.reshape(1, -1))
-    residual = _residual(upright, odd, bound, lattice, prediction)
+    values: Array, folding: Folding, request: Request, earlier: Earlier | None
+) -> Encoded | None:
+    matrix = folding.fold(values)
+    bound = folding.fold(request.bound.reshape([1] * (values.ndim - 1) + [-1]))
+    marks, unmarked = Marks.of(matrix.reshape(folding.volume), lossless=not bound.any()), matrix
+    if marks.mask.size:
+        blank = np.array(np.nan, result_dtype(matrix.dtype))
+        unmarked = np.where(marks.mask.reshape(matrix.shape), blank, matrix)
+    if (found := lattice_for(unmarked, matrix.dtype, bound)) is None:
+        return None
+    lattice, odd = found
+    if lattice.whole and matrix.dtype.kind == "f" and not bound.all():  # Lossless means −0 too.
+        odd = np.union1d(odd, np.flatnonzero((matrix == 0) & np.signbit(matrix)))
 
-    # NaN goes into the mask. Other odd values, and those that missed, are stored as they are.
-    places, absent = residual.misses, None
-    if odd is not None:
-        absent = np.isnan(upright)
-        places = np.union1d(places, np.flatnonzero(odd & ~absent))
-        absent = absent if absent.any() else None
-    if lattice.whole and values.dtype.kind == "f" and not request.bound.all():
-        negative_zeros = np.flatnonzero((upright == 0) & np.signbit(upright))
-        places = np.union1d(places, negative_zeros)  # Lossless means those too.
-
-    row_levels = levels_of(residual.steps, 1, absent)
-    column_levels = levels_of(residual.steps, 0, absent)
-    order = StoredOrder(row_levels, column_levels, absent)
-    stream = Thinned.of(order.stored(residual.steps))
-    start = Narrowed.unpacked(stream.start) if request.thorough else Narrowed.of(stream.start)
-    coded = CodedTile(
-        shape, lattice, places, upright.take(places), prediction, order, start, stream
-    )
-    components = len(prediction.long_maps)
-    return Encoded(
-        coded.codes(), start.packed, components, residual.max_error, residual.squared_error
-    )
+    target = _target(matrix, Frame(folding, lattice, marks, None), odd, earlier)
+    frame, coded = target.frame, _coded(target, request)
+    terms = [*coded.terms, frame.recalled(earlier)]
+    places, max_error, squared_error = _check(matrix, frame, terms, bound, odd)
+    exceptions, prediction = Exceptions(places, matrix.take(places)), coded.body.prediction
+    content = piece.head(coded.body.method, folding) + frame.written() + coded.content
+    components = len(prediction.scores.codes) if isinstance(prediction, LowRank) else 0
+    return Encoded(content + exceptions.written(), components, max_error, squared_error)

@@ -1,7 +1,6 @@
-"""A tile's low-rank prediction as it is stored: quantised maps along its two sides.
+"""The two predictions of a whole piece, as they are stored: `Waves` and `LowRank`.
 
-The *long maps* are the scores, one for each component along the tile's long side. The *short maps*
-are the mean and the basis, along its short side.
+Both are in units of the lattice's step, and decode to the same bits on every machine.
 """
 
 from __future__ import annotations
@@ -12,16 +11,25 @@ from functools import cached_property
 
 import numpy as np
 
-from streampca.codec import contexts, wavelet
-from streampca.codec.sections import Reading, distances
+from streampca.codec import entropy, wavelet
+from streampca.codec.fields import Fields, bit_set, numbers
+from streampca.codec.folding import Folding
+from streampca.codec.regression import exact_factors
 from streampca.kernels.buffers import Array
 
 SCALE_STEPS = 4
 """Scales are 4, 5, 6 or 7 times a power of two: so many codes to each doubling."""
 _STEP_UNITS = 64
-"""The maps' step is stored in sixty-fourths."""
-_SINGLE_WHOLES = 2**24
-"""float32 holds every whole number up to this one."""
+"""Steps are stored in sixty-fourths."""
+_MOST_PLACES, _MOST_SCALE = 48, 255
+DEAD_ZONE = 0.38
+"""Added before rounding down. Less than a half, since a 0 is the cheapest value to store."""
+
+
+def quantised(coefficients: Array, step: float) -> Array:
+    steps = coefficients / np.float32(step)
+    steps += np.copysign(np.float32(DEAD_ZONE), coefficients)
+    return np.trunc(steps, out=steps)
 
 
 def scale_of(codes: Array) -> Array:
@@ -29,87 +37,82 @@ def scale_of(codes: Array) -> Array:
     return np.ldexp(SCALE_STEPS + quarters, doublings - 2).astype(np.float64)
 
 
-def short_rows(maps: Array, axes: tuple[int, ...], step: float, scales: Array) -> Array:
-    """(1 + k, short) the mean and the basis, from their quantised maps."""
-    rows = wavelet.inverse(maps, axes).reshape(len(maps), -1)
-    return rows * (step / scale_of(scales))[:, None]
+@dataclass(frozen=True)
+class Waves:
+    """A volume that went through the wavelet along some axes, or none, and was quantised."""
 
+    axes: tuple[int, ...]
+    step: float
+    codes: Array
 
-def largest_sum(scores: Array, basis: Array) -> float:
-    """A bound on every partial sum of scoresᵀ·basis."""
-    peak = np.maximum(scores.max(axis=1, initial=0), -scores.min(axis=1, initial=0))
-    return float((peak[:, None] * np.abs(basis)).sum(axis=0).max())
+    @classmethod
+    def of(cls, coefficients: Array, axes: tuple[int, ...], step: float) -> Waves:
+        """What overflows a code is only a bad prediction."""
+        return cls(axes, step, quantised(coefficients, step).astype(np.int32))
 
+    def times(self, factor: float) -> Array:
+        volume = wavelet.inverse(self.codes, self.axes)
+        volume *= np.float32(self.step * factor)
+        return volume
 
-def _as_mask(axes: tuple[int, ...]) -> int:
-    return sum(1 << axis for axis in axes)
+    def matrix(self, folding: Folding) -> Array:
+        return self.times(1).reshape(folding.matrix)
 
+    def written(self) -> bytes:
+        head = numbers(bit_set(self.axes), round(self.step * _STEP_UNITS))
+        return head + entropy.encode(self.codes)
 
-def _from_mask(mask: int) -> tuple[int, ...]:
-    return tuple(axis for axis in range(31) if (mask >> axis) & 1)
+    @classmethod
+    def read(cls, fields: Fields, shape: entropy.Shape) -> Waves:
+        axes, step = fields.members(3), fields.number(2**32) / _STEP_UNITS
+        return cls(axes, step, entropy.decode(fields, shape))
 
 
 @dataclass(frozen=True)
-class Prediction:
-    """long × short ≈ mean + scoresᵀ·basis, in units of the residual's step."""
+class Basis:
+    """The mean and the components, as maps along the short side."""
 
-    step: float
-    """Of both sets of maps."""
-    long_axes: tuple[int, ...]
-    """The axes of `long_maps` that went through the wavelet."""
-    short_axes: tuple[int, ...]
+    maps: Waves
     scales: Array
-    """(1 + k,) codes of what each of `short_maps` was multiplied by."""
-    long_maps: Array
-    """(k, …) integers."""
-    short_maps: Array
-    """(1 + k, …) integers: the mean, then the basis."""
-    score_bits: int
+    """(1 + k,) codes of what each map was multiplied by."""
+
+    @cached_property
+    def rows(self) -> Array:
+        return self.maps.times(1).reshape(len(self.scales), -1) / scale_of(self.scales)[:, None]
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """short × long ≈ mean + basisᵀ·scores"""
+
+    basis: Basis
+    scores: Waves
+    """k maps along the long side."""
+    score_places: int
     """The binary places to which scores are rounded, to make their product with the basis exact."""
-    basis_bits: int
+    basis_places: int
 
-    @cached_property
-    def _short_rows(self) -> Array:
-        return short_rows(self.short_maps, self.short_axes, self.step, self.scales)
-
-    @property
-    def mean(self) -> Array:
-        return self._short_rows[0]
-
-    @cached_property
-    def _factors(self) -> tuple[Array, Array]:
-        """(long, k) and (k, short): whole numbers, and whole numbers times a power of two."""
-        maps = wavelet.inverse(self.long_maps, self.long_axes) * (self.step * 2.0**self.score_bits)
+    def matrix(self, folding: Folding) -> Array:
+        rows, maps = self.basis.rows, self.scores.times(2.0**self.score_places)
         scores = np.rint(maps, out=maps).reshape(len(maps), math.prod(maps.shape[1:]))
-        basis = np.rint(self._short_rows[1:] * 2.0**self.basis_bits)
-        # Sums of integers are exact in any order while they fit, and so do not depend on BLAS.
-        dtype = np.float32 if largest_sum(scores, basis) < _SINGLE_WHOLES else np.float64
-        unit = 2.0 ** -(self.score_bits + self.basis_bits)
-        return scores.astype(dtype).T, (basis * unit).astype(dtype)
+        basis, scores = exact_factors(np.rint(rows[1:] * 2.0**self.basis_places), scores)
+        basis *= 2.0 ** -(self.score_places + self.basis_places)
+        product = np.dot(scores.T, basis) if folding.turned else np.dot(basis.T, scores)
+        product = product.astype(np.float32, copy=False)
+        product += (rows[:1] if folding.turned else rows[:1].T).astype(np.float32)
+        return product
 
-    def product(self, rows: slice) -> Array:
-        """The prediction without the mean, exactly."""
-        scores, basis = self._factors
-        return np.dot(scores[rows], basis)
-
-    def sections(self) -> list[Array]:
-        masks = _as_mask(self.long_axes), _as_mask(self.short_axes)
-        head = [round(self.step * _STEP_UNITS), *masks, self.score_bits, self.basis_bits]
-        return [
-            np.array(head),
-            distances(self.scales),
-            *contexts.sections_of(self.short_maps, self.short_axes),
-            *contexts.sections_of(self.long_maps, self.long_axes),
-        ]
+    def written(self) -> bytes:
+        scales = self.basis.scales
+        head = numbers(len(scales) - 1, self.score_places, self.basis_places)
+        differences = entropy.encode(np.diff(scales, prepend=0)[None, None])
+        return head + differences + self.basis.maps.written() + self.scores.written()
 
     @classmethod
-    def read(cls, sections: Reading, long: tuple[int, ...], short: tuple[int, ...]) -> Prediction:
-        step_units, long_mask, short_mask, score_bits, basis_bits = next(sections).tolist()
-        long_axes, short_axes = _from_mask(long_mask), _from_mask(short_mask)
-        scales = np.cumsum(next(sections))
-        short_maps = contexts.read_maps(sections, (len(scales), *short), short_axes)
-        long_maps = contexts.read_maps(sections, (len(scales) - 1, *long), long_axes)
-        step = step_units / _STEP_UNITS
-        return cls(
-            step, long_axes, short_axes, scales, long_maps, short_maps, score_bits, basis_bits
-        )
+    def read(cls, fields: Fields, folding: Folding) -> LowRank:
+        short, long = folding.short_and_long
+        k = fields.number(math.prod(short))
+        score_places, basis_places = fields.number(_MOST_PLACES), fields.number(_MOST_PLACES)
+        scales = np.cumsum(entropy.decode(fields, (1, 1, k + 1))).clip(0, _MOST_SCALE)
+        basis = Basis(Waves.read(fields, (k + 1, *short)), scales)
+        return cls(basis, Waves.read(fields, (k, *long)), score_places, basis_places)

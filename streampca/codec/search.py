@@ -11,14 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampca.codec.sections import SPARSE_BELOW
+from streampca.codec.prediction import quantised
 from streampca.kernels.buffers import Array
 
-DEAD_ZONE = 0.38
-"""Added before rounding down. Less than a half, since a 0 is the cheapest value to store."""
 STEPS = (0.5, 0.625, 0.75, 0.875, 1.0, 1.25, 1.625, 2.0, 3.0)
-_SORTED_PLACES = 0.75
-"""What is left, after sorting by context, of the bits that say which values are not 0."""
+_PLACES_LEFT = 0.75
+"""What the contexts leave of the bits that say which values are not 0."""
 _SIGN_BITS = 1.6
 """For each value that is not 0: its sign, and what the coder loses by not knowing its scale."""
 _SCALE_BITS = 16
@@ -32,43 +30,30 @@ class Maps(NamedTuple):
     values: Array
     """(k, places)"""
     smooth: bool
-    """Whether they went through the wavelet, and so will be sorted by context."""
+    """Whether they went through the wavelet, and so have contexts that say much."""
 
 
 class Choice(NamedTuple):
     """The least of these is the best."""
 
-    crowded: bool
-    """Whether it would take more integers than there is room for."""
     bits: float
     k: int
     step: float
 
 
-def quantised(coefficients: Array, step: float) -> Array:
-    steps = coefficients / step
-    steps += np.copysign(DEAD_ZONE, coefficients)
-    return np.trunc(steps, out=steps)
-
-
-def _map_bits(values: Array, sorted_by_context: bool) -> Array:
+def _map_bits(values: Array, smooth: bool) -> Array:
     """Mean bits per value along the last axis."""
     size = np.abs(values)
     mean = np.maximum(size.mean(axis=-1), 1e-6)
     ratio = mean / (1 + np.hypot(1, mean))  # Of the two-sided geometric law with that mean size.
     under_one_law = np.log2((1 + ratio) / (1 - ratio)) - mean * np.log2(ratio)
-    if not sorted_by_context:
+    if not smooth:
         return under_one_law
     share = np.clip(np.count_nonzero(size, axis=-1) / size.shape[-1], 1e-9, 1 - 1e-9)
     place_bits = -share * np.log2(share) - (1 - share) * np.log2(1 - share)
     size = np.maximum(size, 1)
     size_bits = (np.log2(size) + 2 - 2 / size).mean(axis=-1)
-    return np.minimum(under_one_law, _SORTED_PLACES * place_bits + _SIGN_BITS * share + size_bits)
-
-
-def _integers(shares: Array) -> Array:
-    """Per value, about how many integers a stream takes if `shares` of it are not 0."""
-    return np.minimum(shares / SPARSE_BELOW, 1)
+    return np.minimum(under_one_law, _PLACES_LEFT * place_bits + _SIGN_BITS * share + size_bits)
 
 
 @dataclass(frozen=True)
@@ -79,7 +64,6 @@ class _MapCosts:
     bits: Array
     variance: Array
     """What their rounding adds to each value of the residual."""
-    integers: Array
 
     @classmethod
     def of(cls, long: Maps, short: Maps, length: int, step: float) -> _MapCosts:
@@ -90,13 +74,12 @@ class _MapCosts:
         short_bits = width * _map_bits(short_codes, short.smooth)
         long_error = ((long_codes * step - long.values) ** 2).mean(axis=1)
         short_error = step**2 / 12 * width / length
-        integers = length * _integers((long_codes != 0).mean(axis=1)) + width
 
         def up_to_each(costs: Array) -> Array:
             return np.cumsum(np.pad(costs, (1, 0)), dtype=np.float64)
 
         bits, variance = long_bits + short_bits + _SCALE_BITS, (long_error + short_error) / width
-        return cls(step, up_to_each(bits), up_to_each(variance), up_to_each(integers))
+        return cls(step, up_to_each(bits), up_to_each(variance))
 
 
 @cache
@@ -104,10 +87,10 @@ def _unit_noise(size: int) -> Array:
     return np.random.default_rng(0).standard_normal(size, np.float32)
 
 
-def _residual_cost(left: Array, deviation: float) -> tuple[float, float]:
-    """Bits and integers per value for what is `left`, once the maps' rounding is added to it.
+def residual_bits(left: Array, deviation: float = 0) -> float:
+    """For each value of what is `left`, once noise of this deviation is added to it.
 
-    Each row of `left` holds values of a kind, as the store's pages will, and has its own histogram.
+    Each row of `left` holds values of a kind, as the coder's contexts will.
     """
     kinds, count = left.shape
     size = np.abs(left + np.float32(deviation) * _unit_noise(left.size).reshape(left.shape))
@@ -118,7 +101,7 @@ def _residual_cost(left: Array, deviation: float) -> tuple[float, float]:
     found, not_zero = shares[shares > 0], 1 - shares[:, 0]
     # Which bin, the sign, and where in the bin.
     bits = -np.dot(found, np.log2(found)) + not_zero.sum() + np.log2(bin_width).sum()
-    return float(bits) / kinds, float(_integers(not_zero).mean())
+    return float(bits) / kinds
 
 
 def _by_kind(left: Array) -> Array:
@@ -148,15 +131,17 @@ def _counts_to_try(most: int) -> list[int]:
 
 
 def choose(
-    centred: Array, basis: Array, long: Maps, short: Maps, room: float, fixed: bool, thorough: bool
+    centred: Array, length: int, basis: Array, long: Maps, short: Maps, fixed: bool, thorough: bool
 ) -> Choice:
-    """The count and step with the fewest bits, among those that take at most `room` integers.
+    """The count and step with the fewest bits, from a sample of `length` centred rows.
 
     If the count is `fixed`, all of `basis` is used.
     """
-    length, (most, width) = len(centred), basis.shape
-    sampled_values, sampled_places = (2**18, 2**13) if thorough else (2**14, 2**9)
-    rows = centred[_picks(length, max(sampled_values // width, 32))]
+    most, width = basis.shape
+    if not most:
+        return Choice(length * width * residual_bits(_by_kind(centred[:256])), 0, 1.0)
+    sampled_values, sampled_places = (2**16, 2**12) if thorough else (2**13, 2**9)
+    rows = centred[_picks(len(centred), max(sampled_values // width, 32))]
     scores = np.dot(rows, basis.T)
     long = Maps(long.values[:, _picks(long.values.shape[1], sampled_places)], long.smooth)
     map_costs = [_MapCosts.of(long, short, length, step) for step in _steps_to_try(long, thorough)]
@@ -165,9 +150,8 @@ def choose(
     def best_for(k: int) -> Choice:
         left, choices = _by_kind(rows - np.dot(scores[:, :k], basis[:k])), []
         for maps in map_costs if k else map_costs[:1]:
-            bits_each, integers_each = _residual_cost(left, np.sqrt(maps.variance[k]))
-            crowded = maps.integers[k] + length * width * integers_each > room
-            choices.append(Choice(crowded, maps.bits[k] + length * width * bits_each, k, maps.step))
+            bits_each = residual_bits(left, np.sqrt(maps.variance[k]))
+            choices.append(Choice(maps.bits[k] + length * width * bits_each, k, maps.step))
         return min(choices)
 
     # Every fourth count first, and then the neighbours of the best.

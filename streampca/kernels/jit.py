@@ -27,3 +27,8 @@ def compiled(function: Loop) -> Loop:
 def compiled_sums(function: Loop) -> Loop:
     """Likewise, but free to add and compare in any order. It must meet no NaN."""
     return _compiled(function, {"contract", "reassoc", "nnan", "nsz"})
+
+
+def compiled_exactly(function: Loop) -> Loop:
+    """Likewise, but each operation rounds as it is written, and so alike on every machine."""
+    return _compiled(function, set())
