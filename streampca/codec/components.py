@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -27,7 +28,7 @@ _SINGLE_SPREAD = 2**9
 """Steps. Up to this spread, the components are found in float32."""
 
 
-def smooth_axes(maps: Array, among: tuple[int, ...] = (1, 2)) -> tuple[int, ...]:
+def _smooth_axes(maps: Array) -> tuple[int, ...]:
     """The axes along which neighbours are alike in one of the first three maps."""
     first = maps[:3] - maps[:3].mean(axis=(1, 2), keepdims=True)
     variance = np.square(first).mean(axis=(1, 2))
@@ -36,7 +37,7 @@ def smooth_axes(maps: Array, among: tuple[int, ...] = (1, 2)) -> tuple[int, ...]
         jumps = np.square(np.diff(first, axis=axis)).mean(axis=(1, 2))
         return bool((jumps < _SMOOTH_BELOW * variance).any())
 
-    return tuple(axis for axis in among if maps.shape[axis] >= wavelet.SHORTEST and smooth(axis))
+    return tuple(axis for axis in (1, 2) if maps.shape[axis] >= wavelet.SHORTEST and smooth(axis))
 
 
 def _noise_edge(least: float, length: int, width: int) -> float:
@@ -51,30 +52,54 @@ def _noise_edge(least: float, length: int, width: int) -> float:
     return least * ((1 + ratio) / (1 - ratio)) ** 2 * 1.1
 
 
-def _own_basis(centred: Array, count: Count) -> Array:
-    """The leading components: `count`, or as many as could be worth their bits."""
-    width, length = centred.shape
-    values, vectors = np.linalg.eigh(np.dot(centred, centred.T).astype(np.float64))
-    values, vectors = values[::-1] / length, vectors.T[::-1]
-    if isinstance(count, float):
-        count = count_for_share(values, count, values.sum())
-    elif not isinstance(count, int):
-        least = max(_noise_edge(values[-1], length, width), _LEAST_VARIANCE)
-        count = int((values > least).sum())
-        count = width if count > _NEARLY_ALL * width else count
-    return vectors[:count]
+@dataclass(frozen=True)
+class Sample:
+    """Some places from all along the long side."""
+
+    centred: Array
+    mean: Array
+
+    @classmethod
+    def of(cls, maps: Array, thorough: bool) -> Sample:
+        """`maps` is the piece with its short side first."""
+        tile = maps.reshape(len(maps), -1)
+        enough = max(12 * len(tile), 2**10) * (8 if thorough else 1)
+        some = tile[:, :: tile.shape[1] // enough | 1]
+        mean = some.mean(axis=1, keepdims=True, dtype=np.float64)
+        some = some - mean.astype(some.dtype)
+        return cls(some.astype("f4" if np.abs(some).max() < _SINGLE_SPREAD else "f8"), mean)
+
+    @cached_property
+    def _covariance(self) -> Array:
+        return np.dot(self.centred, self.centred.T).astype(np.float64) / self.centred.shape[1]
+
+    @property
+    def bits(self) -> float:
+        """For each value, if it were Gaussian and all components were used."""
+        width, noise = len(self.centred), 1 / 17 + 1e-7 * self._covariance.trace()
+        return float(np.linalg.slogdet(17 * (self._covariance + noise * np.eye(width)))[1]) / (
+            2 * math.log(2) * width
+        )
+
+    def leading(self, count: Count) -> Array:
+        """`count` components, or as many as could be worth their bits."""
+        width, length = self.centred.shape
+        values, vectors = np.linalg.eigh(self._covariance)
+        values, vectors = values[::-1], vectors.T[::-1]
+        if isinstance(count, float):
+            count = count_for_share(values, count, values.sum() or 1)
+        elif not isinstance(count, int):
+            least = max(_noise_edge(values[-1], length, width), _LEAST_VARIANCE)
+            count = int((values > least).sum())
+            count = width if count > _NEARLY_ALL * width else count
+        return vectors[:count]
 
 
-def _slabs(whole: Array, places: int) -> Array:
-    """Of maps: a few slabs across them with so many places, side by side. They are maps too."""
-    axis, size = 1 + int(whole.shape[2] > whole.shape[1]), math.prod(whole.shape[1:])
-    length = whole.shape[axis]
-    wanted = max(places * length // size, 16)
-    if 2 * wanted > length:
-        return whole
-    count = min(max(wanted // 32, 1), 4)
-    starts = np.arange(1, 2 * count, 2) * (length - wanted // count) // (2 * count)
-    return whole.take(np.add.outer(starts, np.arange(wanted // count)).ravel(), axis)
+def middle(shape: tuple[int, int], places: int) -> tuple[slice, ...]:
+    """A box of about so many places in the middle of a map, as square as it can be."""
+    rows = min(max(math.isqrt(places), -(-places // shape[1]), 2), shape[0])
+    lengths = rows, min(-(-places // rows), shape[1])
+    return tuple(slice((n - k) // 2, (n + k) // 2) for n, k in zip(shape, lengths, strict=True))
 
 
 def _scale_codes(norms: Array, length: int, width: int) -> Array:
@@ -86,56 +111,57 @@ def _scale_codes(norms: Array, length: int, width: int) -> Array:
 
 @dataclass(frozen=True)
 class Components:
-    """A piece's basis as it would be stored, and how its scores are to be."""
+    """A way to code a piece: its mean and basis, and the step of all maps."""
 
-    basis: Basis
+    short_maps: Array
+    """Scaled, and through the wavelet."""
+    short_axes: tuple[int, ...]
+    scales: Array
     long_axes: tuple[int, ...]
     basis_places: int
-    bits: float
-    """An estimate for the whole piece."""
+    step: float
 
     @classmethod
     def of(
-        cls, maps: Array, short: tuple[int, int], count: Count, vectors: Array | None, thorough: bool
-    ) -> Components:
-        """`maps` is the piece with its short side first. `vectors` are orthonormal, on that side."""
-        tile = maps.reshape(len(maps), -1)
-        width, length = tile.shape
-        enough = max(16 * width, 2**12) * (4 if thorough else 1)
-        some = tile[:, :: length // enough + 1 | 1].copy()
-        mean = some.mean(axis=1, keepdims=True, dtype=np.float64)
-        some -= mean.astype(some.dtype)
-        some = some.astype(np.float32 if np.abs(some).max() < _SINGLE_SPREAD else np.float64)
-        vectors = _own_basis(some, count) if vectors is None else vectors
+        cls, maps: Array, sample: Sample, short: tuple[int, int], count: Count,
+        vectors: Array | None, thorough: bool,
+    ) -> Components:  # fmt: skip
+        """`vectors`, if given, are orthonormal and lie along the `short` side."""
+        some, width, length = sample.centred, len(maps), maps[0].size
+        vectors = sample.leading(count) if vectors is None else vectors
         scores = np.dot(vectors.astype(some.dtype), some)
         norms = np.sqrt(np.vecdot(scores, scores).astype(float) * length / some.shape[1])
-
         scales = _scale_codes(norms, length, width)
-        short_maps = (np.vstack([mean.T, vectors]) * scale_of(scales)[:, None]).reshape(-1, *short)
-        short_axes = smooth_axes(short_maps)
-        short_maps = wavelet.forward(short_maps, short_axes)
-        slabs = _slabs(maps, max(4 * width, 2**13 if thorough else 2**11))
-        long_maps = np.dot(vectors.astype(tile.dtype), slabs.reshape(width, -1))
-        long_maps = (long_maps - np.dot(vectors, mean).astype(tile.dtype)).reshape(-1, *slabs.shape[1:])
-        long_axes = smooth_axes(long_maps)
-        long_maps = wavelet.forward(long_maps, long_axes).reshape(-1, slabs[0].size)
+        short_maps = np.vstack([sample.mean.T, vectors]) * scale_of(scales)[:, None]
+        short_axes = _smooth_axes(short_maps.reshape(-1, *short))
+        short_maps = wavelet.forward(short_maps.reshape(-1, *short), short_axes)
 
-        sides = search.Maps(long_maps, bool(long_axes)), search.Maps(
-            short_maps[1:].reshape(-1, width), bool(short_axes)
+        part = maps[:, *middle(maps.shape[1:], max(2**20 if thorough else 2**17, 2**9 * width) // width)]
+        long_maps = np.dot(vectors.astype(maps.dtype), (part - sample.mean[..., None].astype(maps.dtype)).reshape(width, -1))
+        long_maps = long_maps.reshape(-1, *part.shape[1:])
+        long_axes = _smooth_axes(long_maps)
+        long_maps = wavelet.forward(long_maps, long_axes).reshape(-1, part[0].size)
+        choice = search.choose(
+            some.T,
+            length,
+            vectors.astype(some.dtype),
+            search.Maps(long_maps, bool(long_axes)),
+            search.Maps(short_maps[1:].reshape(-1, width), bool(short_axes)),
+            fixed=isinstance(count, int | float),
+            thorough=thorough,
         )
-        fixed = isinstance(count, int | float)
-        choice = search.choose(some.T, length, vectors.astype(some.dtype), *sides, fixed, thorough)
-        basis = Basis(Waves.of(short_maps[: choice.k + 1], short_axes, choice.step), scales[: choice.k + 1])
         usual_scores = float(np.sqrt(np.square(norms[: choice.k]).sum() / length))
         places = int(np.log2(max(usual_scores, np.sqrt(width)))) + _SPARE_BASIS_PLACES
-        return cls(basis, long_axes, places, choice.bits)
+        kept = slice(choice.k + 1)
+        return cls(short_maps[kept], short_axes, scales[kept], long_axes, places, choice.step)
 
     def prediction(self, maps: Array) -> LowRank:
         """Scores are fitted to the basis as it is stored, which takes up much of its rounding."""
-        tile, (mean, *_), rows = maps.reshape(len(maps), -1), self.basis.rows, self.basis.rows[1:]
+        basis = Basis(Waves.of(self.short_maps, self.short_axes, self.step), self.scales)
+        mean, rows = basis.rows[0], basis.rows[1:]
         solver = np.linalg.solve(np.dot(rows, rows.T) + 1e-9 * np.eye(len(rows)), rows)
-        scores = np.dot(solver.astype(tile.dtype), tile)
+        scores = np.dot(solver.astype(maps.dtype), maps.reshape(len(maps), -1))
         scores -= np.dot(solver, mean).astype(scores.dtype)[:, None]
         coefficients = wavelet.forward(scores.reshape(-1, *maps.shape[1:]), self.long_axes)
-        stored = Waves.of(coefficients, self.long_axes, self.basis.maps.step)
-        return LowRank(self.basis, stored, _SCORE_PLACES, self.basis_places)
+        stored = Waves.of(coefficients, self.long_axes, self.step)
+        return LowRank(basis, stored, _SCORE_PLACES, self.basis_places)

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.ndimage
 
 from streampca.codec import methods, piece
+from streampca.codec.components import Components, Sample
 from streampca.codec.exact import Exceptions, Marks
 from streampca.codec.fields import Damage
 from streampca.codec.folding import Folding
@@ -122,9 +123,11 @@ def _coded(target: Target, request: Request) -> Coded:
         return methods.smallest(target, thorough)
     vectors = _directions(target, request)
     count = count if vectors is None else len(vectors)
+    sample, (short, _) = Sample.of(target.maps, thorough), target.frame.folding.short_and_long
     with suppress(Damage):
-        return methods.coded(target, methods.by_components(target, count, vectors, thorough))
-    return methods.coded(target, methods.plainly)
+        method = Components.of(target.maps, sample, short, count, vectors, thorough)
+        return methods.coded(target, method)
+    return methods.coded(target, None)
 
 
 def _check(

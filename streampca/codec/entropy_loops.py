@@ -1,33 +1,30 @@
 """The loops of the entropy coder: asymmetric numeral systems (Duda 2013) with adaptive tables.
 
 One walk serves both directions, so that they cannot disagree. No index depends on the stream
-without being limited first.
+without being limited first. Indexes are unsigned, which spares numba's test for negative ones.
 """
 
 from __future__ import annotations
 
 import numpy as np
+from numpy import float32, int64, uint64
 
 from streampca.kernels.buffers import Array
 from streampca.kernels.jit import compiled_exactly
 
-ENCODE, DECODE, SURVEY = 0, 1, 2
 LEAST_STATE = 2**31
 _TOKENS, _DIRECT, _CONTEXTS = 32, 24, 160
-"""A token is a small number itself, or says how many bits of a larger one follow."""
-_SHARES, _LOOKUP_BITS = 2**16, 9
-"""Tokens share so many slots. A table gives the first token of each run of 2⁹ slots."""
+"""A token is a small number itself, or says how many plain bits of a larger one there are."""
+_SHARES, _RUN_BITS = 2**16, 8
+"""Tokens share so many slots. A table gives the first token of each run of 2⁸ slots."""
 _SEEN, _MEMORY = 64, 2**20
 """What one token adds to its count, and the total at which the counts are halved."""
-_LARGEST = 2**22
-_LISTED = 2**14
-"""The contexts of smaller scales are looked up."""
-
-
-def _context(scale: int) -> int:
-    """Four to each doubling."""
-    dropped = max(scale, 4).bit_length() - 3
-    return 4 * dropped + (scale >> dropped & 3)
+_QUIET, _QUIETEST = float32(2**-8), 4 * (127 - 8)
+"""This is added to every size. The leading bits of that float are those of context 0."""
+_SPAN, _FIRST_SPAN = 64, 8
+"""So many values of a row get their contexts together."""
+_MIXES = np.array([[0, 0, 0, 0, 64], [10, 8, 0, 0, 16], [6, 6, 4, 9, 9]], float32) / float32(64)
+"""For the first row, the first slice and the rest: the weights of the means in `_contexts`."""
 
 
 def _prior(context: int) -> list[int]:
@@ -39,159 +36,156 @@ def _prior(context: int) -> list[int]:
     return counts
 
 
-_CONTEXT_OF = np.array([_context(scale) for scale in range(_LISTED)], np.uint8)
 _PRIORS = np.array([_prior(context) for context in range(_CONTEXTS)], np.int32)
 
 
 @compiled_exactly
-def _rebuild(counts: Array, slots: Array, lookup: Array, context: int) -> int:
-    """Deal out the slots by the counts. Gives how many tokens the new table is to serve."""
-    total = 0
-    for token in range(_TOKENS):
-        total += counts[context, token]
-    rate, end = ((_SHARES - _TOKENS) << 24) // total, _SHARES
-    for token in range(_TOKENS - 1, -1, -1):
-        start = end - 1 - (counts[context, token] * rate >> 24) if token else 0
-        slots[context, token] = start << 16 | (end - start)
-        for run in range(-(-start >> _LOOKUP_BITS), -(-end >> _LOOKUP_BITS)):
-            lookup[context, run] = token
-        end = start
-        if total > _MEMORY:
-            counts[context, token] >>= 1
-    return min(total // (8 * _SEEN), 512) + 1
+def _rebuild(counts: Array, dealt: Array, slots: Array, lookup: Array) -> None:
+    """Deal out the slots anew in each context whose counts have grown by a sixteenth."""
+    for context in range(_CONTEXTS):
+        total = 0
+        for token in range(_TOKENS):
+            total += counts[context, token]
+        if 16 * total <= 17 * dealt[context]:
+            continue
+        rate, end, fading = ((_SHARES - _TOKENS) << 24) // total, _SHARES, int(total > _MEMORY)
+        dealt[context] = total >> fading
+        for token in range(_TOKENS - 1, -1, -1):
+            start = end - 1 - (counts[context, token] * rate >> 24) if token else 0
+            slots[context, token] = start << 16 | (end - start)
+            for run in range(-(-start >> _RUN_BITS), -(-end >> _RUN_BITS)):
+                lookup[context, uint64(run)] = token
+            counts[context, token] >>= fading
+            end = start
 
 
 @compiled_exactly
-def _expect(expected: Array, rows: Array, slices: Array, i: int, mix: Array) -> None:
-    """What earlier rows and slices say of the sizes in row i. Index 0 fades fast, and 1 slowly."""
-    above, column = rows[0], rows[1]
-    before, below, place = slices[0, i], slices[0, i + 1], slices[1, i]
-    base, w_above, w_column, w_before, w_place = mix[0], mix[3], mix[4], mix[5], mix[6]
-    for j in range(len(expected)):
-        up = above[j] + 2 * above[j + 1] + above[j + 2] >> 2
-        back = before[j] + before[j + 1] + before[j + 2] + below[j + 1] >> 2
-        steady = w_column * column[j + 1] + w_place * place[j + 1]
-        expected[j] = base + w_above * up + w_before * back + steady
-
-
-@compiled_exactly
-def _remember(sizes: Array, fast: Array, slow: Array, slowness: int) -> None:
-    count = len(sizes)
-    for j in range(count):
-        fast[j + 1] = fast[j + 1] + sizes[j] >> 1
-    for j in range(count):
-        slow[j + 1] += sizes[j] - slow[j + 1] >> slowness
-    fast[0], fast[count + 1] = fast[1], fast[count]
+def _plain_part(token: int, shift: int) -> tuple[int, int]:
+    """The least number that has this token, and how many plain bits add to it."""
+    if token < _DIRECT:
+        return token << shift, shift
+    if token == _TOKENS - 1:
+        return 0, 32
+    return _DIRECT - 1 + (1 << token - _DIRECT) << shift, shift + token - _DIRECT
 
 
 @compiled_exactly
 def walk(
-    mode: int, values: Array, skipped: Array, mix: Array, usual: int, stream: Array, states: Array
-) -> int:
-    """Go through a volume, and give how much of `stream` was used.
+    decoding: bool, values: Array, skipped: Array, shape: Array, words: Array, bits: Array,
+    states: Array,
+) -> tuple[int, int]:  # fmt: skip
+    """Go through a flat volume. Gives how many `words`, and how many of the `bits`, were used.
 
-    ENCODE lists each symbol's slots in `stream`, for `pack`. DECODE fills `values` from the words
-    in `stream`. SURVEY lists the scale that is expected of each value.
+    In encoding, `words` gets each token's slots, for `pack`. Both end in spare zeros.
     """
-    depth, height, width = values.shape
-    counts, due = _PRIORS.copy(), np.zeros(_CONTEXTS, np.int64)
+    depth, height, width = shape[0], shape[1], shape[2]
+    counts, dealt = _PRIORS.copy(), np.zeros(_CONTEXTS, int64)
     slots = np.zeros((_CONTEXTS, _TOKENS), np.uint32)
-    lookup = np.zeros((_CONTEXTS, _SHARES >> _LOOKUP_BITS), np.uint8)
-    rows = np.full((2, width + 2), usual, np.int32)
-    slices = np.full((2, height + 1, width + 2), usual, np.int32)
-    expected, sizes = np.empty(width, np.int64), np.empty(width, np.int32)
-    state, other, used, slow = states[0], states[1], 0, usual
-    w_fast, w_slow, masked, words = mix[1], mix[2], skipped.size > 0, len(stream)
+    lookup = np.zeros((_CONTEXTS, _SHARES >> _RUN_BITS), np.uint8)
+    # Fading means of the sizes: a fast and a slow one down the rows, and through the slices.
+    stride = width + 2
+    above, column = np.zeros(stride, float32), np.zeros(stride, float32)
+    before, place = np.zeros((height + 1) * stride, float32), np.zeros(height * stride, float32)
+    scales, recent = np.empty(width, float32), float32(1)
+    leading = scales.view(np.uint32)
+    state, other, used, spent, seen, due = states[0], states[1], 0, 0, 0, 0
+    masked, last_word, last_bits = len(skipped) > 0, len(words) - 1, len(bits) - 2
+    one, two = uint64(1), uint64(2)
     for s in range(depth):
         for i in range(height):
-            _expect(expected, rows, slices, i, mix)
-            fast, row = np.int64(rows[0, 1]), values[s, i]
-            for j in range(width):
-                if masked and skipped[s, i, j]:
-                    sizes[j] = fast
-                    continue
-                scale = (expected[j] + w_slow * slow + w_fast * fast >> 4) + 4
-                context = 0
-                while scale >= _LISTED:
-                    scale, context = scale >> 8, context + 32
-                context += _CONTEXT_OF[np.uint64(scale)]
-                shift, table = min(max(context // 4 - 9, 0), 26), np.uint64(context)
-                if due[table] == 0:
-                    due[table] = _rebuild(counts, slots, lookup, context)
+            kind, row, at = 2 if s else min(i, 1), uint64((s * height + i) * width), uint64(i * stride)
+            w_above, w_column, w_before = _MIXES[kind, 0], _MIXES[kind, 1], _MIXES[kind, 2]
+            w_place, below = _MIXES[kind, 3], at + uint64(stride + 1)
+            for j in range(uint64(width)):
+                up = above[j] + above[j + two] + (above[j + one] + above[j + one])
+                back = before[at + j] + before[at + j + two] + (before[at + j + one] + before[below + j])
+                steady = w_column * column[j + one] + w_place * place[at + j + one]
+                scales[j] = w_above * up + w_before * back + steady
 
-                if mode == DECODE:
-                    slot = state & 0xFFFF
-                    token = np.int64(lookup[table, np.uint64(slot >> _LOOKUP_BITS)])
-                    entry = np.int64(slots[table, np.uint64(token)])
-                    while slot >= (entry >> 16) + (entry & 0xFFFF):
-                        token += 1
-                        entry = np.int64(slots[table, np.uint64(token)])
-                    state = (entry & 0xFFFF) * (state >> 16) + slot - (entry >> 16)
-                    if state < LEAST_STATE:
-                        state = state << 32 | (stream[used] if used < words else 0)
-                        used += 1
-                    state, other, folded = other, state, 0
-                else:
-                    value = np.int64(row[j])
-                    folded = value << 1 ^ value >> 63
-                    token = folded >> shift
-                    if token >= _DIRECT:
-                        beyond, token = token - _DIRECT + 1, _DIRECT
-                        while beyond > 1 and token < _TOKENS - 1:
-                            beyond, token = beyond >> 1, token + 1
-                    stream[used] = slots[table, np.uint64(token)] if mode == ENCODE else (
-                        expected[j] + w_slow * slow + w_fast * fast >> 6
-                    )  # fmt: skip
-                    used += 1
-                counts[table, np.uint64(token)] += _SEEN
-                due[table] -= 1
-
-                least, bits = token << shift, shift
-                if token == _TOKENS - 1:
-                    least, bits = 0, 32
-                elif token >= _DIRECT:
-                    least = _DIRECT - 1 + (1 << token - _DIRECT) << shift
-                    bits += token - _DIRECT
-                rest, done = folded - least if mode == ENCODE else 0, 0
-                while done < bits and mode != SURVEY:
-                    count = min(bits - done, 8)
-                    spare = 16 - count
-                    if mode == DECODE:
-                        rest |= (state & 0xFFFF) >> spare << done
-                        state = state >> 16 << spare | state & (1 << spare) - 1
-                        if state < LEAST_STATE:
-                            state = state << 32 | (stream[used] if used < words else 0)
-                            used += 1
-                        state, other = other, state
+            span = _SPAN if kind else _FIRST_SPAN
+            for begin in range(0, width, span):
+                end, part, total, count = min(begin + span, width), _MIXES[kind, 4] * recent, 0, 0
+                if seen >= due:
+                    _rebuild(counts, dealt, slots, lookup)
+                    due = seen + min(seen >> 2, 2**13)
+                for j in range(uint64(begin), uint64(end)):
+                    scales[j] += part + _QUIET
+                for j in range(uint64(begin), uint64(end)):
+                    if masked and skipped[row + j]:
+                        continue
+                    context = min(uint64(leading[j] >> 21) - uint64(_QUIETEST), uint64(_CONTEXTS - 1))
+                    shift = min(max(int64(context >> two) - 9, 0), 26)
+                    if decoding:
+                        slot = state & 0xFFFF
+                        token = int64(lookup[context, uint64(slot >> _RUN_BITS)])
+                        entry = int64(slots[context, uint64(token)])
+                        while slot - (entry >> 16) >= entry & 0xFFFF:
+                            token += 1
+                            entry = int64(slots[context, uint64(token)])
+                        state = (entry & 0xFFFF) * (state >> 16) + slot - (entry >> 16)
+                        low = int64(state < LEAST_STATE)
+                        word = int64(words[uint64(min(used, last_word))])
+                        state, other, used = other, state << 32 * low | word & -low, used + low
+                        folded = token
+                        if shift or token >= _DIRECT:
+                            folded, length = _plain_part(token, shift)
+                            k = uint64(min(spent >> 5, last_bits))
+                            both = int64(bits[k]) | int64(bits[k + one]) << 32
+                            folded += both >> (spent & 31) & (1 << length) - 1
+                            spent += length
+                        values[row + j] = folded >> 1 ^ -(folded & 1)
                     else:
-                        stream[used] = (rest >> done & (1 << count) - 1) << spare + 16 | 1 << spare
+                        value = int64(values[row + j])
+                        folded = value << 1 ^ value >> 63
+                        token = folded >> shift
+                        if shift or token >= _DIRECT:
+                            beyond, token = token - _DIRECT + 1, min(token, _DIRECT)
+                            while beyond > 1 and token < _TOKENS - 1:
+                                beyond, token = beyond >> 1, token + 1
+                            least, length = _plain_part(token, shift)
+                            k, both = uint64(spent >> 5), folded - least << (spent & 31)
+                            bits[k] |= both & 0xFFFFFFFF
+                            bits[k + one] = both >> 32
+                            spent += length
+                        words[uint64(used)] = slots[context, uint64(token)]
                         used += 1
-                    done += count
-                if mode == DECODE:
-                    folded = least + rest
-                    row[j] = folded >> 1 ^ -(folded & 1)
+                    counts[context, uint64(token)] += _SEEN
+                    total, count = total + folded, count + 1
+                seen += count
+                if count:
+                    recent = (recent + float32(total / (2 * count)) + _QUIET * _QUIET) * float32(0.5)
 
-                size = min(folded + 1 >> 1, _LARGEST) << 8
-                sizes[j], fast, slow = size, fast + size >> 1, slow + (size - slow >> 5)
-            _remember(sizes, rows[0], rows[1], 5)
-            _remember(sizes, slices[0, i], slices[1, i], 3)
+            # A value that was skipped counts as what was expected of it.
+            for j in range(uint64(width)):
+                size = abs(float32(values[row + j])) + _QUIET * _QUIET
+                scales[j] = scales[j] if masked and skipped[row + j] else size
+            rows_seen = s * height + i + 1
+            _fade(above, one, scales, float32(1 / min(rows_seen, 2)), column, float32(1 / min(rows_seen, 32)))
+            _fade(before, at + one, scales, float32(1 / min(s + 1, 2)), place, float32(1 / min(s + 1, 8)))
     states[0], states[1] = state, other
-    return used
+    return used, spent
 
 
 @compiled_exactly
-def pack(stream: Array, count: int, states: Array) -> int:
-    """Code the listed symbols, last first, into words in the same array. Gives where they begin."""
-    state, other, first = np.uint64(LEAST_STATE), np.uint64(LEAST_STATE), count
+def _fade(fast: Array, at: int, sizes: Array, quickly: float, slow: Array, slowly: float) -> None:
+    count, one = uint64(len(sizes)), uint64(1)
+    for j in range(count):
+        fast[at + j] += (sizes[j] - fast[at + j]) * quickly
+        slow[at + j] += (sizes[j] - slow[at + j]) * slowly
+    fast[at - one], fast[at + count] = fast[at], fast[at + count - one]
+
+
+@compiled_exactly
+def pack(words: Array, count: int, states: Array) -> int:
+    """Code the listed tokens, last first, into words in the same array. Gives where those begin."""
+    state, other, first = uint64(LEAST_STATE), uint64(LEAST_STATE), uint64(count)
     for at in range(count - 1, -1, -1):
-        state, other = other, state
-        entry = np.uint64(stream[np.uint64(at)])
-        share = entry & np.uint64(0xFFFF)
-        if state >> np.uint64(47) >= share:
-            first -= 1
-            stream[first] = state & np.uint64(0xFFFFFFFF)
-            state >>= np.uint64(32)
+        state, other, entry = other, state, uint64(words[uint64(at)])
+        share = entry & uint64(0xFFFF)
+        full = uint64(state >> uint64(47) >= share)
+        words[first - uint64(1)] = state & uint64(0xFFFFFFFF)
+        first, state = first - full, state >> uint64(32) * full
         whole = state // share
-        state = (whole << np.uint64(16)) + (state - whole * share) + (entry >> np.uint64(16))
+        state = (whole << uint64(16)) + (state - whole * share) + (entry >> uint64(16))
     states[0], states[1] = state, other
     return first

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from streampca.codec import wavelet
-from streampca.codec.components import Components
+from streampca.codec.components import Components, Sample, middle
 from streampca.codec.fields import Damage
 from streampca.codec.folding import Folding
 from streampca.codec.neighbours import Study
@@ -18,15 +19,18 @@ from streampca.codec.piece import Body, Frame, Prediction
 from streampca.codec.prediction import LowRank, Waves
 from streampca.codec.search import residual_bits
 from streampca.kernels.buffers import Array
-from streampca.options import Count
 
 _LONGEST_SHORT_SIDE = 1024
 """Beyond it the eigenproblem would take longer than all the rest."""
-_LEAST_GAIN = 0.03
+_FEW_MAPS = 16
+"""More than so many gain more from components than from a wavelet alone."""
+_LEAST_GAIN = 0.05
 """The share of the bits that neighbours must seem to save, to be worth their time."""
-_WAVE_STEPS = (0.875, 0.6875, 1.125)
-_TRIAL_SHARE, _LEAST_TRIAL = 16, 2**16
+_LOOSE_BITS = 1.6
+"""A value that takes more after neighbours would gain nothing from a wavelet."""
+_TRIAL_SHARE, _LEAST_TRIAL = 24, 2**16
 """A trial codes one in so many values, and at least so many."""
+_COARSER = 1.4
 
 
 @dataclass(frozen=True)
@@ -36,78 +40,134 @@ class Target:
     frame: Frame
     steps: Array
     """A matrix, less what the history predicts, with its gaps smoothed over."""
+    share: float = 1
+    """Of the piece. A trial has less than all."""
 
     @property
     def volume(self) -> Array:
         return self.steps.reshape(self.frame.folding.volume)
 
-    @property
+    @cached_property
     def maps(self) -> Array:
         """Along the long side, for each place on the short one."""
         folding = self.frame.folding
         return folding.short_first(self.steps).reshape(-1, *folding.short_and_long[1])
 
+    @cached_property
+    def glance(self) -> Study | None:
+        return Study.of(self.volume, self.frame.marks.mask, self.frame.lattice.snaps, quick=True)
+
+    def for_trials(self) -> Target:
+        """The middle of its long side, and all of the short one."""
+        folding, marks = self.frame.folding, self.frame.marks
+        short, long = folding.short_and_long
+        values = max(self.steps.size // _TRIAL_SHARE, _LEAST_TRIAL, 2 * math.prod(short) ** 2)
+        if 2 * values > self.steps.size:
+            return self
+        whole, part = (slice(None),) * 2, middle(long, values // math.prod(short))
+        box, shape = part + whole if folding.turned else whole + part, sum(folding.maps, ())
+        steps = np.ascontiguousarray(self.steps.reshape(shape)[box])
+        folding = Folding(steps.shape, (2, 3))
+        if marks.mask.size:
+            mask = np.ascontiguousarray(marks.mask.reshape(shape)[box]).reshape(folding.volume)
+            marks = replace(marks, mask=mask)
+        frame = replace(self.frame, folding=folding, marks=marks)
+        return Target(frame, steps.reshape(folding.matrix), steps.size / self.steps.size)
+
 
 @dataclass(frozen=True)
-class Coded:
+class InWaves:
+    step: float
+
+    def prediction(self, target: Target) -> Waves:
+        return Waves.of(wavelet.forward(target.volume, (1, 2)), (1, 2), self.step)
+
+
+Method = Components | InWaves | None
+
+
+class Coded(NamedTuple):
+    method: Method
     body: Body
     content: bytes
     terms: list[Array | None]
     """The matrices whose sum it decodes to."""
+    size: float
+    """The bytes that this method would take for the whole piece."""
 
 
-Method = Callable[[Target], Prediction]
+def _prediction(target: Target, method: Method) -> Prediction:
+    if isinstance(method, Components):
+        return method.prediction(target.maps)
+    return method and method.prediction(target)
+
+
+def _bits(glance: Study) -> tuple[float, float]:
+    """For each value: without neighbours, and with them."""
+    return residual_bits(glance.left[:1]), residual_bits(glance.left[1:])
 
 
 def coded(target: Target, method: Method) -> Coded:
-    frame, prediction = target.frame, method(target)
-    predicted, skipped, snap = frame.predicted(prediction), frame.marks.mask, frame.lattice.snaps
-    left = target.volume if predicted is None else target.volume - predicted.reshape(target.volume.shape)
-    neighbours = None
-    glance = None if isinstance(prediction, Waves) else Study.of(left, skipped, snap, quick=True)
-    if glance and residual_bits(glance.left[1:]) < (1 - _LEAST_GAIN) * residual_bits(glance.left[:1]):
-        neighbours = (Study.of(left, skipped, snap) or glance).fitted()
-        codes, levels = neighbours.quantised(left, skipped, snap)
-    else:
-        levels = np.rint(left, out=None if predicted is None else left)
-        levels = codes = levels.astype(np.int32)
+    """Neighbours predict what the method leaves, if they can."""
+    frame, prediction = target.frame, _prediction(target, method)
+    predicted, skipped = frame.predicted(prediction), frame.marks.mask
+    left = target if predicted is None else replace(target, steps=target.steps - predicted)
+    glance, neighbours = None if isinstance(prediction, Waves) else left.glance, None
+    if glance and _bits(glance)[1] < (1 - _LEAST_GAIN) * _bits(glance)[0] - 0.02:
+        study = Study.of(left.volume, skipped, frame.lattice.snaps) if target.share == 1 else None
+        with suppress(Damage):
+            fitted = (study or glance).fitted()
+            (codes, levels), neighbours = fitted.quantised(left.volume, skipped, frame.lattice), fitted
+    if neighbours is None:
+        codes = levels = np.rint(left.volume, out=np.empty(left.volume.shape, np.int32), casting="unsafe")
     body = Body(prediction, neighbours, codes)
-    return Coded(body, body.written(skipped), [levels.reshape(target.steps.shape), predicted])
+    content, once = body.written(skipped), 0
+    if target.share < 1:
+        once += len(neighbours.written()) if neighbours else 0
+        once += len(prediction.basis.maps.written()) if isinstance(prediction, LowRank) else 0
+    size = once + (len(content) - once) / target.share
+    return Coded(method, body, content, [levels.reshape(target.steps.shape), predicted], size)
 
 
-def plainly(_target: Target) -> None:
-    return None
-
-
-def _in_waves(axes: tuple[int, ...], step: float, target: Target) -> Waves:
-    return Waves.of(wavelet.forward(target.volume, axes), axes, step)
-
-
-def _in_components(components: Components, target: Target) -> LowRank:
-    return components.prediction(target.maps)
-
-
-def by_components(target: Target, count: Count, vectors: Array | None, thorough: bool) -> Method:
-    short, _ = target.frame.folding.short_and_long
-    return partial(_in_components, Components.of(target.maps, short, count, vectors, thorough))
-
-
-def methods(target: Target, thorough: bool) -> Iterator[Method]:
-    yield plainly
-    if 1 < min(target.steps.shape) <= _LONGEST_SHORT_SIDE:
-        yield by_components(target, None, None, thorough)
-    for step in _WAVE_STEPS:
-        yield partial(_in_waves, (1, 2), step)
-    if target.volume.shape[0] >= 8:
-        yield partial(_in_waves, (0, 1, 2), 0.875)
+def _promising(target: Target, thorough: bool) -> list[Method]:
+    """Those that a glance at the piece does not rule out."""
+    bits, width = min(_bits(target.glance)) if target.glance else np.inf, min(target.steps.shape)
+    found: list[Method] = [None]
+    if bits < _LOOSE_BITS and len(target.volume) <= _FEW_MAPS:
+        found.append(InWaves(1.25))
+    if 1 < width <= _LONGEST_SHORT_SIDE:
+        sample = Sample.of(target.maps, thorough)
+        if bits < _LOOSE_BITS or sample.bits < bits * (1.1 if thorough else 1):
+            short, _ = target.frame.folding.short_and_long
+            found.append(Components.of(target.maps, sample, short, None, None, thorough))
+    return found
 
 
 def smallest(target: Target, thorough: bool) -> Coded:
-    found = []
-    for method in methods(target, thorough):
+    """A `thorough` search codes all of the piece by each method."""
+    methods = _promising(target, thorough)
+    if len(methods) == 1:
+        return coded(target, None)
+    trial = target if thorough else target.for_trials()
+
+    def better(best: Coded, method: Method) -> Coded:
         with suppress(Damage):
-            import time; t=time.time()
-            found.append(coded(target, method))
-            print('   ',type(found[-1].body.prediction).__name__, found[-1].body.neighbours is not None, len(found[-1].content), round(time.time()-t,3), *([int(method.args[0].bits/8), len(method.args[0].basis.scales)-1, method.args[0].basis.maps.step] if isinstance(found[-1].body.prediction, LowRank) else []), end=';')
-    print()
-    return min(found, key=lambda each: len(each.content))
+            return min(best, coded(trial, method), key=lambda each: each.size)
+        return best
+
+    best = coded(trial, None)
+    for method in methods[1:]:
+        best = better(best, method)
+    # The step was only estimated. It matters most where values take few bits.
+    if best.method and 8 * best.size < _LOOSE_BITS * target.steps.size:
+        for _ in range(3):
+            before = best
+            assert before.method is not None
+            step = round(64 * before.method.step * _COARSER) / 64
+            if (best := better(best, replace(before.method, step=step))) is before:
+                break
+    if trial is target:
+        return best
+    with suppress(Damage):
+        return coded(target, best.method)
+    return coded(target, None)

@@ -109,7 +109,7 @@ def decode(
     levels, values = body.codes, np.empty(folding.matrix, dtype)
     with np.errstate(all="ignore"):
         if body.neighbours:
-            levels = body.neighbours.decoded(body.codes, marks.mask, lattice.snaps)
+            levels = body.neighbours.decoded(body.codes, marks.mask, lattice)
         predictions = frame.predicted(body.prediction), frame.recalled(earlier)
         terms = [levels.reshape(folding.matrix), *predictions]
         for rows in runs(len(values), cached_rows(4 * values.shape[1])):
