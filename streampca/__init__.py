@@ -7,6 +7,7 @@ from streampca.version import __version__ as __version__
 
 # Names resolve on first use, so that `streampca --help` and xarray's plugin scan stay quick.
 _EXPORTS = {
+    "Codec": "codec.zarr_codec",
     "Model": "models.pca",
     "Moments": "models.moments",
     "NoiseModel": "noise.model",
@@ -29,6 +30,7 @@ __all__ = [name for name in _EXPORTS if name != "PCA"]  # PCA needs an optional 
 
 if TYPE_CHECKING:
     from streampca.codec.compress import compress as compress
+    from streampca.codec.zarr_codec import Codec as Codec
     from streampca.errors import StreamPCAError as StreamPCAError
     from streampca.estimator import PCA as PCA
     from streampca.io.open import open as open

@@ -50,6 +50,7 @@ NoiseText = Annotated[
 ]
 MemoryText = Annotated[str | None, Option(help="Per process, such as 2GB.")]
 CenterText = Annotated[str | None, Option(help="false, or a grouping like time.month.")]
+AppendDim = Annotated[str | None, Option(help="Add to a zarr store along this dimension.")]
 SavedModel = Annotated[str | None, Option(help="A saved model to use.")]
 
 
@@ -100,7 +101,10 @@ def _shorthand(given: Arguments, output: str, **options: object) -> None:
         fit = for_denoising(fit)
     job: dict[str, object] = {
         "input": {"path": given["input"], **{key: _names(text) for key, text in lists.items()}},
-        "outputs": {output: {"path": given["output"], **options}, **picked("report")},
+        "outputs": {
+            output: {"path": given["output"], **options, **picked("append_dim")},
+            **picked("report"),
+        },
         **({"fit": fit} if fit else {}),
         **picked("model", "memory"),
     }
@@ -140,7 +144,7 @@ def transform(
     variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
     columns: ColumnNames = None, labels: ColumnNames = None,
     scale: ScaleText = None, missing: MissingText = None,
-    memory: MemoryText = None, settings: Settings = None,
+    append_dim: AppendDim = None, memory: MemoryText = None, settings: Settings = None,
     dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Write the scores, under a saved model or a new fit."""
@@ -154,7 +158,7 @@ def denoise(
     variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
     columns: ColumnNames = None, labels: ColumnNames = None,
     scale: ScaleText = None, missing: MissingText = None,
-    memory: MemoryText = None, settings: Settings = None,
+    append_dim: AppendDim = None, memory: MemoryText = None, settings: Settings = None,
     dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Write the data without its noise."""
@@ -167,7 +171,7 @@ def fill(
     variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
     columns: ColumnNames = None, labels: ColumnNames = None,
     scale: ScaleText = None, center: CenterText = None,
-    memory: MemoryText = None, settings: Settings = None,
+    append_dim: AppendDim = None, memory: MemoryText = None, settings: Settings = None,
     dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Write the data with its gaps estimated."""
@@ -181,7 +185,7 @@ def compress(
     model: SavedModel = None, n_components: CountText = None,
     variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
     columns: ColumnNames = None, labels: ColumnNames = None,
-    memory: MemoryText = None, settings: Settings = None,
+    append_dim: AppendDim = None, memory: MemoryText = None, settings: Settings = None,
     dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Write a compressed store."""
@@ -191,7 +195,7 @@ def compress(
 @app.command()
 def decompress(
     input: InputPath, output: OutputPath, variable: VariableNames = None,
-    memory: MemoryText = None, settings: Settings = None,
+    append_dim: AppendDim = None, memory: MemoryText = None, settings: Settings = None,
     dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Write a compressed store, or any input, as an ordinary file."""

@@ -269,6 +269,8 @@ class CompressOptions(Options):
     """How many components to store."""
     max_error: MaxError = None
     """The largest error of any value: a number, a share like "0.1%", or one per variable."""
+    append_dim: str | None = None
+    """Add to the store along this dimension, under the bound that it began with."""
 
 
 class OutlierOptions(Options):

@@ -50,20 +50,24 @@ class Backend(BackendEntrypoint):
     @staticmethod
     def contents(location: Location) -> Contents:
         """The store's variables as sources. `streampca.open` comes in here."""
-        from streampca.codec import bounded, truncated
+        from streampca.codec import format1, truncated
         from streampca.errors import FileError
         from streampca.io.cf.packed_values import without_packing
         from streampca.io.failures import reading
-        from streampca.io.marks import checked_mark
+        from streampca.io.marks import arrays_metadata, bounds_of, checked_mark, is_plain
         from streampca.io.origins import FileOrigin, watched_field
+        from streampca.io.readers.zarr_stores import read_store
+        from streampca.options import OpenOptions
 
         opened, mark = FileOrigin.of(location / "zarr.json", location), checked_mark(location)
+        if (mark is None or is_plain(mark)) and bounds_of(arrays_metadata(location)):
+            return read_store(location, OpenOptions())
         if mark is None or mark["kind"] not in _KINDS:
             raise FileError(
                 f"{location} is not a whole compressed store. Other data opens with streampca.open."
             )
         with reading(location):
-            found = (bounded if mark["kind"] == "bounded" else truncated).contents(location, mark)
+            found = (format1 if mark["kind"] == "bounded" else truncated).contents(location, mark)
         # Format 1 kept the input's valid range, which a value may leave by its error.
         variables = {
             name: watched_field(replace(field, attrs=without_packing(field.attrs)), opened)

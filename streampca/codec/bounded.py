@@ -1,167 +1,115 @@
-"""The store with an error bound: each variable as tiles of integer codes."""
+"""The store with an error bound: ordinary zarr arrays under `Codec`."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 
+import dask.array as da
 import numpy as np
 
-from streampca.codec.coded_tile import decode
-from streampca.codec.components import Request
-from streampca.codec.encoder import capacity, encode
-from streampca.codec.lattice import TileShape
 from streampca.codec.summary import Compression, measured
+from streampca.codec.zarr_codec import Codec, empty_chunk
 from streampca.engine.grid import Box, Grid, extent
 from streampca.engine.matrix import Axes, Variable
+from streampca.engine.network import send
 from streampca.engine.source import Source, lazy
 from streampca.engine.tiling import Home
-from streampca.io.chunks import Index, paste
-from streampca.io.contents import Contents, Field
-from streampca.io.failures import reading
 from streampca.io.location import Location
 from streampca.io.marks import Json
 from streampca.io.publish.output import Figures, Output, Sink
-from streampca.io.readers.zarr import open_arrays, read_group
-from streampca.io.readers.zarr_arrays import ZarrArray
-from streampca.io.writers.zarr import ChunkedArray, Group, stored_name
+from streampca.io.writers.dtypes import streamable
+from streampca.io.writers.zarr import ChunkedArray, Group
 from streampca.kernels.buffers import Array, Block, dense
 from streampca.layout.labelled import LabelledMatrix
-from streampca.layout.space import Part
 from streampca.options import Count
 
 SHORT_SIDE = 512
 """The most that a tile's shorter side may be: its eigenproblem must stay cheap."""
 TILE_VALUES = 4_500_000
-THOROUGH_BELOW = 2**24
-"""Values. A smaller variable is searched longer, and coded by pcodec alone."""
-_ENCODING_BYTES = 28
-"""For each value of a tile, while it is encoded."""
-_MAP_SHARE = 1.1
-"""The room for a tile's maps, over its size, where all of its components may be kept."""
+_ENCODING_BYTES = 36
+"""For each value of a chunk, while it is encoded."""
 
 
-@dataclass(frozen=True)
-class TileGrid:
-    """How a variable is cut into tiles, and how each is folded into a matrix."""
-
-    shape: tuple[int, ...]
-    tile: tuple[int, ...]
-    sample_axes: tuple[int, ...]
-    feature_axes: tuple[int, ...]
-
-    @property
-    def grid(self) -> Grid:
-        return Grid(self.shape, self.tile)
-
-    @property
-    def axes(self) -> Axes:
-        return Axes(self.sample_axes, self.feature_axes)
-
-    def shape_of(self, box: Box) -> TileShape:
-        lengths = extent(box)
-        samples = tuple(lengths[axis] for axis in self.sample_axes)
-        return TileShape(samples, tuple(lengths[axis] for axis in self.feature_axes))
-
-
-def _tile_grid(variable: Variable, blocks: Grid, panels: Grid, room: int) -> TileGrid:
-    """Tiles near the blocks that are read anyway, with enough of both sides for PCA to pay.
+def _tiles(variable: Variable, blocks: Grid, panels: Grid, room: int, whole_rows: bool) -> Grid:
+    """Near the blocks that are read anyway, with enough of both sides for PCA to pay.
 
     `room` is the values that may be held to cut blocks into tiles.
     """
     rows, features = (Grid(g.shape, tuple(max(c, 1) for c in g.cell)) for g in (blocks, panels))
     n, m = math.prod(rows.shape), math.prod(features.shape)
     large_both_ways = min(n, m) > SHORT_SIDE and m <= 16 * SHORT_SIDE
-    if m <= n or large_both_ways:  # The features are the short side.
-        features = Grid.whole(features.shape).shrunk(SHORT_SIDE)
+    if m <= n or large_both_ways or whole_rows:  # The features are the short side.
+        features = Grid.whole(features.shape).shrunk(m if whole_rows else SHORT_SIDE)
         enough_rows = max(2**15, 2**20 // features.size)
-        wanted = min(enough_rows, TILE_VALUES // features.size, room // m)
+        wanted = max(min(enough_rows, TILE_VALUES // features.size, room // m), 1)
         rows = rows.grown(wanted).shrunk(wanted * 3 // 2)
     else:
         rows = rows.grown(min(SHORT_SIDE, room // max(features.size, 1))).shrunk(SHORT_SIDE)
         features = features.grown(TILE_VALUES // rows.size)
         features = features.shrunk(TILE_VALUES * 3 // 2 // rows.size)
-    axes = variable.axes
-    tile = axes.arranged(rows.cell, features.cell)
-    return TileGrid(tuple(variable.values.shape), tile, axes.samples, axes.features)
+    return Grid(tuple(variable.values.shape), variable.axes.arranged(rows.cell, features.cell))
 
 
-@dataclass(frozen=True)
-class _Writer:
-    """Encodes and stores the tiles of one variable."""
+def _with_room_to_grow(tiles: da.Array, axis: int) -> tuple[int, ...]:
+    """A chunk longer than the array costs nothing, and lets appends draw on what it holds."""
+    cell = [max(int(n), 1) for n in tiles.chunksize]
+    if cell[axis] >= tiles.shape[axis]:
+        section = math.prod(cell) // cell[axis]
+        cell[axis] = max(cell[axis], min(TILE_VALUES // section, max(SHORT_SIDE, 2**20 // section)))
+    return tuple(cell)
 
-    tiles: TileGrid
-    request: Request
-    """Its arrays still have the shape of the features."""
-    codes: ChunkedArray
-    """A row, and a chunk, for each tile."""
-    packed: ChunkedArray | None
-    """The same for the bytes, which only a large variable has."""
 
-    @classmethod
-    def at(cls, location: Location, tiles: TileGrid, request: Request) -> _Writer:
-        # Small pages follow a changing stream closely; large ones cost less on a steady one.
-        pages = (2**12, 2**15) if request.thorough else (2**15,)
-        count, width = len(tiles.grid), request.capacity
-        codes = ChunkedArray(location, (count, width), (1, width), np.dtype("i4"), "pcodec", pages)
-        if request.thorough:
-            return cls(tiles, request, codes, None)
-        location, width = location.parent / f"{location.name}_bytes", tiles.grid.size
-        packed = ChunkedArray(location, (count, width), (1, width), np.dtype("i1"), "zstd")
-        return cls(tiles, request, codes, packed)
+@dataclass(frozen=True, kw_only=True)
+class _BoundedArray(ChunkedArray):
+    """Encodes as `Codec` would, but may be told the components, and measures the errors."""
 
-    @property
-    def arrays(self) -> list[ChunkedArray]:
-        return [self.codes, self.packed] if self.packed else [self.codes]
+    bounded: Codec
+    axes: Axes
+    count: Count
+    vectors: Array | None = field(repr=False)
+    """(k, features…)"""
 
-    def create(self, part: Part) -> None:
-        for array in self.arrays:
-            dims = [f"{array.location.name}_{dim}" for dim in ("tile", "place")]
-            array.create(dims, part.attrs if array is self.codes else {})
+    def _codecs(self) -> Json:
+        return {"serializer": self.bounded, "compressors": None}
 
-    def _request_for(self, box: Box) -> Request:
-        request, features = self.request, tuple(box[axis] for axis in self.tiles.feature_axes)
-        if request.bound.size > 1:
-            request = replace(request, bound=request.bound[features].ravel())
-        if (vectors := request.vectors) is not None:
-            request = replace(request, vectors=vectors[:, *features].reshape(len(vectors), -1))
-        return request
+    def _vectors_for(self, box: Box) -> Array | None:
+        if self.vectors is None:
+            return None
+        vectors = self.vectors[:, *(box[axis] for axis in self.axes.features)]
+        return vectors.transpose(0, *np.argsort(self.axes.features) + 1).reshape(len(vectors), -1)
 
-    def store(self, number: int, box: Box, block: Block) -> Figures:
-        values = dense(self.tiles.axes.flatten(block))
-        values = values.astype(values.dtype.newbyteorder("="), copy=False)
-        encoded = encode(values, self.tiles.shape_of(box), self._request_for(box))
-        for array, row in zip(self.arrays, (encoded.codes, encoded.packed), strict=False):
-            _, width = array.cell
-            array.store(number, (slice(number, number + 1), slice(0, width)), row[None])
+    def store(self, _number: int, box: Box, block: Block) -> Figures:
+        if not isinstance(block, np.ndarray) or np.ma.isMaskedArray(block):
+            sides = (
+                [block.shape[x] for x in axes] for axes in (self.axes.samples, self.axes.features)
+            )
+            block = self.axes.unflatten(dense(self.axes.flatten(block)), *sides)
+        inside = tuple(slice(0, n) for n in extent(box))
+        request = self.bounded.request(self.cell, inside)
+        request = replace(request, count=self.count, vectors=self._vectors_for(box))
+        chunk, encoded = empty_chunk(self.cell, self.dtype, 0).with_values(inside, block, request)
+        send(partial(self._file(box).write, chunk.written()))
         return {
             "max_error": encoded.max_error,
             "squares": encoded.squared_error,
             "max_components": encoded.components,
-            "values": encoded.values,
-        }
-
-    def described(self, part: Part, dtype: np.dtype) -> Json:
-        """Its entry in the store's mark."""
-        return {
-            "name": part.name,
-            "dims": part.dims,
-            "dtype": dtype.name,
-            **asdict(self.tiles),
-            "arrays": [array.location.name for array in self.arrays],
-            "max_error": float(self.request.bound.max()),
-            "per_column": self.request.bound.size > 1,
+            "values": int(np.count_nonzero(np.isfinite(block))),
         }
 
 
-def _request(
-    tiles: TileGrid, dtype: np.dtype, bound: Array, count: Count, vectors: Array | None
-) -> Request:
-    thorough = math.prod(tiles.shape) < THOROUGH_BELOW
-    roomy = thorough or count is not None or vectors is not None
-    room = capacity(tiles.grid.size, dtype, _MAP_SHARE if roomy else 0)
-    return Request(bound, room, count, vectors, thorough)
+def _in_tiles(
+    labelled: LabelledMatrix, number: int, blocks: da.Array, whole_rows: bool
+) -> da.Array:
+    """One variable. What is in memory, or sparse, is read by tiles. Other `blocks` are recut."""
+    matrix, tiling = labelled.matrix, labelled.tiles.tiling
+    variable, room = matrix.variables[number], matrix.budget.working // 16
+    tiles = _tiles(variable, tiling.rows, tiling.features[number], room, whole_rows)
+    read_directly = matrix.geometry.density < 1 or matrix.home is Home.MEMORY
+    if read_directly and isinstance(variable.values, Source):
+        return lazy(variable.values, tiles)
+    return blocks.rechunk(tiles.chunks, method="tasks")
 
 
 def output(
@@ -169,77 +117,36 @@ def output(
     bounds: list[Array],
     count: Count,
     vectors: Array | None,
+    append_dim: str | None,
     location: Location,
 ) -> Output[Compression]:
-    """`vectors` (k, m), if given, are the directions to use. Otherwise each tile finds its own."""
-    space, dataset, matrix = labelled.space, labelled.dataset, labelled.matrix
-    tiling, room = labelled.tiles.tiling, matrix.budget.working // 16
-    labels = Group.of(dataset.drop_vars([part.name for part in space.parts]), location, small=True)
-    writers, sinks, described = [], [], dict[str, Json]()
+    """`vectors` (k, m), if given, are the directions to use. Otherwise each chunk finds its own."""
+    space, dataset = labelled.space, labelled.dataset
+    group = Group.of(streamable(dataset), location, small=True)
+    arrays, sinks = dict(group.arrays), []
     for number, blocks in enumerate(labelled.tiles.as_dask()):
-        part, variable = space.parts[number], matrix.variables[number]
-        dtype = variable.values.dtype.newbyteorder("=")
-        tiles = _tile_grid(variable, tiling.rows, tiling.features[number], room)
-        directions = None if vectors is None else space.pieces(vectors)[number]
-        request = _request(tiles, dtype, bounds[number], count, directions)
-        name = stored_name(f"{part.name}_codes", [*labels.listing["arrays"], *described])
-        writers.append(writer := _Writer.at(location / name, tiles, request))
-        described[name] = writer.described(part, dtype)
-
-        # What is in memory, or sparse, is read tile by tile. Other blocks are shared and recut.
-        read_directly = matrix.geometry.density < 1 or matrix.home is Home.MEMORY
-        if read_directly and isinstance(variable.values, Source):
-            blocks = lazy(variable.values, tiles.grid)
-        if math.prod(tiles.shape):
-            blocks = blocks.rechunk(tiles.grid.chunks, method="tasks")
-            sinks.append(Sink([blocks], writer.store, _ENCODING_BYTES / dtype.itemsize))
-
-    def create() -> None:
-        labels.create()
-        for writer, part in zip(writers, space.parts, strict=True):
-            writer.create(part)
+        part, axes = space.parts[number], labelled.matrix.variables[number].axes
+        tiles = _in_tiles(labelled, number, blocks, whole_rows=bounds[number].size > 1)
+        growing = part.dims.index(append_dim) if append_dim in part.dims else axes.samples[0]
+        plain, variable = group.arrays.pop(str(part.name))
+        array = _BoundedArray(
+            plain.location,
+            plain.shape,
+            _with_room_to_grow(tiles, growing),
+            plain.dtype,
+            bounded=Codec(bounds[number].tolist(), sorted(axes.features)),
+            axes=axes,
+            count=count,
+            vectors=None if vectors is None else space.pieces(vectors)[number],
+        )
+        arrays[str(part.name)] = array, variable
+        if tiles.size:
+            sinks.append(Sink([tiles], array.store, _ENCODING_BYTES / plain.dtype.itemsize))
+    sinks, group = [*sinks, *group.sinks], replace(group, arrays=arrays)
 
     def finish(figures: list[Figures], made: Json) -> Compression:
         result = measured(location, sum(dataset[part.name].nbytes for part in space.parts), figures)
-        mark = {**made, "kind": "bounded", "variables": described, "measured": asdict(result)}
-        labels.seal(mark, [name for about in described.values() for name in about["arrays"]])
+        group.seal_plain({**made, "kind": "bounded", "measured": asdict(result)})
         return result
 
-    return Output(create, [*sinks, *labels.sinks], finish)
-
-
-@dataclass(frozen=True, eq=False)
-class _Reader:
-    """A variable of a bounded store. A read decodes only the tiles that it touches."""
-
-    path: str
-    arrays: list[ZarrArray]
-    """The codes, and the bytes if there are any."""
-    tiles: TileGrid
-    dtype: np.dtype
-
-    def _tiles_at(self, indexes: list[Index]) -> Iterator[Array]:
-        grid = self.tiles.grid
-        for index in indexes:
-            number = int(np.ravel_multi_index(index, grid.counts))
-            shape = self.tiles.shape_of(grid.box_at(index))
-            with reading(self.path):
-                rows = [next(array.chunks_at([(number, 0)]))[0] for array in self.arrays]
-                values = decode(rows[0], rows[-1], shape, self.dtype)
-            yield self.tiles.axes.unflatten(values, shape.samples, shape.features)
-
-    def read(self, region: Box) -> Array:
-        return paste(region, self.tiles.tile, self.dtype, self._tiles_at)
-
-
-def contents(location: Location, mark: Json) -> Contents:
-    labels, variables, path = read_group(location, mark), {}, str(location)
-    for about in mark["variables"].values():
-        by_name, _ = open_arrays(location, about["arrays"])
-        arrays, dtype = list(by_name.values()), np.dtype(about["dtype"])
-        keys = ("shape", "tile", "sample_axes", "feature_axes")
-        tiles = TileGrid(**{key: tuple(about[key]) for key in keys})
-        read = _Reader(path, arrays, tiles, dtype).read
-        source = Source(tiles.shape, dtype, tiles.tile, read, (path,), costly=True)
-        variables[about["name"]] = Field(tuple(about["dims"]), source, dict(arrays[0].array.attrs))
-    return replace(labels, variables={**variables, **labels.variables})
+    return Output(group.create, sinks, finish)

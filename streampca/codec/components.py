@@ -76,10 +76,11 @@ class Sample:
     @property
     def bits(self) -> float:
         """For each value, if it were Gaussian and all components were used."""
-        width, noise = len(self.centred), 1 / 17 + 1e-7 * self._covariance.trace()
-        return float(np.linalg.slogdet(17 * (self._covariance + noise * np.eye(width)))[1]) / (
-            2 * math.log(2) * width
-        )
+        width = len(self.centred)
+        rounding = np.finfo(self.centred.dtype).eps * self._covariance.trace() / width
+        # A quantised Gaussian takes about log₂(1 + 17 σ²) / 2 bits.
+        _, logarithm = np.linalg.slogdet(17 * self._covariance + (1 + 17 * rounding) * np.eye(width))
+        return float(logarithm) / (2 * math.log(2) * width)
 
     def leading(self, count: Count) -> Array:
         """`count` components, or as many as could be worth their bits."""
@@ -136,8 +137,13 @@ class Components:
         short_axes = _smooth_axes(short_maps.reshape(-1, *short))
         short_maps = wavelet.forward(short_maps.reshape(-1, *short), short_axes)
 
-        part = maps[:, *middle(maps.shape[1:], max(2**20 if thorough else 2**17, 2**9 * width) // width)]
-        long_maps = np.dot(vectors.astype(maps.dtype), (part - sample.mean[..., None].astype(maps.dtype)).reshape(width, -1))
+        part = maps[
+            :, *middle(maps.shape[1:], max(2**20 if thorough else 2**17, 2**9 * width) // width)
+        ]
+        long_maps = np.dot(
+            vectors.astype(maps.dtype),
+            (part - sample.mean[..., None].astype(maps.dtype)).reshape(width, -1),
+        )
         long_maps = long_maps.reshape(-1, *part.shape[1:])
         long_axes = _smooth_axes(long_maps)
         long_maps = wavelet.forward(long_maps, long_axes).reshape(-1, part[0].size)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
-from streampca.codec import bounded, bounds, truncated
+from streampca.codec import appending, bounded, bounds, truncated
 from streampca.codec.summary import Compression
 from streampca.errors import OptionError
 from streampca.io.containers import DataLike, is_path, wrap
@@ -16,6 +16,8 @@ from streampca.io.location import Location, PathLike
 from streampca.io.origins import inputs_of
 from streampca.io.publish.output import Output, produce_one, record, settings_of
 from streampca.io.publish.stage import refuse_existing, refuse_overlap
+from streampca.io.write import refuse_unknown_dim
+from streampca.io.writers.zarr_append import Store
 from streampca.kernels.buffers import Array
 from streampca.kernels.spectrum import check_count
 from streampca.layout.data import Data
@@ -32,9 +34,19 @@ def store_maker(
     asked: CompressOptions,
     options: FitOptions,
     model: Model | None,
+    target: Location,
     ends: Array | None = None,
 ) -> Callable[[Location], Output[Compression]]:
     """What builds the store. A relative bound takes a pass here, unless the `ends` are known."""
+    if asked.append_dim is not None and target.exists():
+        if model is not None or asked.n_components is not None:
+            raise OptionError(
+                "An append finds its own components. Leave out model and n_components."
+            )
+        return partial(appending.output, data, asked.max_error, Store.at(target), asked.append_dim)
+    if asked.append_dim is not None and asked.max_error is None:
+        raise OptionError(f"{target} does not exist yet. Give max_error to begin it.")
+    refuse_unknown_dim(asked.append_dim, data.dataset)
     if model is not None and asked.n_components is not None:
         model = model.truncate(asked.n_components)
     if asked.max_error is None:
@@ -51,7 +63,9 @@ def store_maker(
     if ends is None and bounds.is_relative(asked.max_error):
         ends = bounds.find_extremes(labelled.tiles)
     absolute = bounds.absolute_bounds(wanted, labelled.space, ends)
-    return partial(bounded.output, labelled, absolute, asked.n_components, vectors)
+    return partial(
+        bounded.output, labelled, absolute, asked.n_components, vectors, asked.append_dim
+    )
 
 
 @spelled_out(FitKeywords, FitOptions)
@@ -62,6 +76,7 @@ def compress(
     n_components: Count = None,
     max_error: ErrorBounds | None = None,
     model: Model | PathLike | None = None,
+    append_dim: str | None = None,
     overwrite: bool = False,
     storage_options: StorageOptions = None,
     **fit_options: Unpack[FitKeywords],
@@ -81,9 +96,12 @@ def compress(
     max_error : float, str or mapping, optional
         Every value comes back within this: a number, a share of the range such as "0.1%", or a
         mapping by variable or column. 0 is lossless. NaN and ±inf come back exactly. Alone, it
-        also picks the number of components.
+        also picks the number of components. No value leaves the range of its chunk, and zeros
+        and ends of that range that many values share come back exactly.
     model : Model or path, optional
         The components to use.
+    append_dim : str, optional
+        Add to a store along this dimension, under the bound that it began with; or begin one.
     overwrite : bool
         Replace a store that streampca wrote.
     storage_options : dict, optional
@@ -108,22 +126,28 @@ def compress(
     >>> bool(error <= 0.1), result.ratio > 10
     (True, True)
     """
-    asked = parse(CompressOptions, {"n_components": n_components, "max_error": max_error})
+    asked = parse(
+        CompressOptions,
+        {"n_components": n_components, "max_error": max_error, "append_dim": append_dim},
+    )
     options, location = parse(FitOptions, fit_options), Location.of(target, storage_options)
-    if n_components is None and max_error is None and model is None:
+    if n_components is None and max_error is None and model is None and append_dim is None:
         raise OptionError("Say what may be lost: give max_error, n_components or model.")
     check_store(location)
     given = wrap(data).with_lengths()
     inputs = inputs_of(given.dataset)
     saved = [str(Location.of(model, storage_options))] if is_path(model) else []
     refuse_overlap(location, inputs + saved)
-    refuse_existing(location, overwrite)
+    if append_dim is None:
+        refuse_existing(location, overwrite)
     made = record(inputs, settings_of(asked) | settings_of(options))
     fitted = None
     if model is not None:
         fitted = model_from(model, storage_options)
         fitted = replace(fitted, memory=options.memory or fitted.memory)
-    elif max_error is None:
+    elif max_error is None and append_dim is None:
         fitted, asked = fit(given, n_components, **fit_options), CompressOptions()
-    maker = store_maker(given, asked, options, fitted)
-    return produce_one(location, overwrite, made, inputs, maker, options.memory)
+    maker = store_maker(given, asked, options, fitted, location)
+    return produce_one(
+        location, overwrite, made, inputs, maker, options.memory, append_dim is not None
+    )

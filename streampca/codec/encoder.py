@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import scipy.ndimage
@@ -19,8 +18,8 @@ from streampca.codec.lattice import lattice_for
 from streampca.codec.methods import Coded, Target
 from streampca.codec.piece import Frame
 from streampca.codec.prediction import LowRank
+from streampca.codec.request import Encoded, Request
 from streampca.kernels.buffers import Array, cached_rows, result_dtype, runs
-from streampca.options import Count
 
 _THOROUGH_BELOW = 2**20
 """Values. A smaller piece is searched longer."""
@@ -30,38 +29,17 @@ _HARDLY_SMALLER = 0.5
 """A piece that keeps this share of its bytes may be smaller if it is stored exactly."""
 
 
-@dataclass(frozen=True)
-class Request:
-    """What the encoder of a piece is asked for."""
-
-    bound: Array
-    """One number or, for a matrix, one for each column."""
-    feature_axes: tuple[int, ...] | None = None
-    count: Count = None
-    vectors: Array | None = None
-    """(k, features) in the data's units: the directions to use."""
-
-
-@dataclass(frozen=True)
-class Encoded:
-    """A piece's bytes, and the errors that were measured on decoding them."""
-
-    content: bytes
-    components: int = 0
-    max_error: float = 0.0
-    squared_error: float = 0.0
-
-
 def encode(values: Array, request: Request, earlier: Earlier | None = None) -> Encoded:
     """What fits no lattice, or would gain nothing by one, is stored exactly."""
+    values = values.view(np.uint8) if values.dtype.kind == "b" else values
     shape, last = values.shape, (values.ndim - 1,)
     given = [request.feature_axes] if request.feature_axes is not None else [last, (0,)]
     foldings = list(dict.fromkeys(Folding.between(shape, axes) for axes in given))
     with np.errstate(all="ignore"):
         found = [x for each in foldings if (x := _on_lattice(values, each, request, earlier))]
-    if all(len(each.content) > _HARDLY_SMALLER * values.nbytes for each in found):
-        if request.count is None or not found:
-            found.append(Encoded(piece.exactly(values, foldings[0])))
+    hardly_smaller = all(len(each.content) > _HARDLY_SMALLER * values.nbytes for each in found)
+    if not found or (hardly_smaller and request.count is None):
+        found.append(Encoded(piece.exactly(values, foldings[0])))
     return min(found, key=lambda each: len(each.content))
 
 
@@ -71,7 +49,9 @@ def _smooth_over(steps: Array, folding: Folding, alike: bool) -> None:
     never = blank.all(axis=0)
     np.putmask(steps, blank, 0)
     if np.count_nonzero(blank) > np.count_nonzero(never) * len(steps):
-        by_row = steps.sum(axis=1, keepdims=True) / np.maximum((~blank).sum(axis=1, keepdims=True), 1)
+        by_row = steps.sum(axis=1, keepdims=True) / np.maximum(
+            (~blank).sum(axis=1, keepdims=True), 1
+        )
         known = np.maximum((~blank).sum(axis=0), 1)
         by_column = (steps.sum(axis=0) - np.dot(by_row.T, ~blank)[0]) / known if alike else 0
         np.copyto(steps, by_row + by_column, where=blank, casting="unsafe")
@@ -89,15 +69,19 @@ def _target(matrix: Array, frame: Frame, odd: Array, earlier: Earlier | None) ->
         for end, beyond in (lattice.low, -_OVERSHOOT), (lattice.high, _OVERSHOOT):
             steps.ravel()[np.flatnonzero(matrix == end)] += beyond
 
-    # A marked value near the others continues them, as a dry cell does. The rest would only mislead.
+    # A marked value near the others continues them, as a dry cell does. The rest would mislead.
     low, high = float(lattice.low.min()), float(lattice.high.max())
-    strange = [x for x in marks.values if not low - (high - low) / 8 <= x <= high + (high - low) / 8]
+    strange = [
+        x for x in marks.values if not low - (high - low) / 8 <= x <= high + (high - low) / 8
+    ]
     for value in strange:
         np.putmask(steps, matrix == value, np.nan)
     steps.ravel()[odd] = np.nan
     if earlier is not None and lattice.step.size == 1:
         with suppress(Damage):
-            with_history = replace(frame, history=History.of(folding.unfold(steps), earlier, lattice))
+            with_history = replace(
+                frame, history=History.of(folding.unfold(steps), earlier, lattice)
+            )
             if (recalled := with_history.recalled(earlier)) is not None:
                 frame, steps = with_history, steps - recalled.astype(steps.dtype)
     if strange or len(odd):
@@ -161,7 +145,7 @@ def _on_lattice(
     values: Array, folding: Folding, request: Request, earlier: Earlier | None
 ) -> Encoded | None:
     matrix = folding.fold(values)
-    bound = folding.fold(request.bound.reshape([1] * (values.ndim - 1) + [-1]))
+    bound = folding.fold(request.bound)
     marks, unmarked = Marks.of(matrix.reshape(folding.volume), lossless=not bound.any()), matrix
     if marks.mask.size:
         blank = np.array(np.nan, result_dtype(matrix.dtype))

@@ -1,6 +1,6 @@
 """Volumes of whole numbers as bytes.
 
-Each number is coded under the sizes of those before it: in its row, above it, and in earlier slices.
+Each number is coded under the sizes of those before it, in its own and in earlier slices.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _SPARE_WORDS = 2
 
 def encode(values: Array, skipped: Array = NONE_SKIPPED) -> bytes:
     """Of a volume of numbers within int32. Where `skipped` is not 0, nothing is stored."""
-    flat = np.require(values, np.int32, "CW").ravel()
+    flat = np.require(values, np.int32, ["C", "W"]).ravel()
     if not flat.any():
         return blob(b"")
     words, states = np.empty(flat.size, np.uint32), np.zeros(2, np.int64)
@@ -47,6 +47,8 @@ def decode(outer: Fields, shape: Shape, skipped: Array = NONE_SKIPPED) -> Array:
     words, bits = fields.blob(), fields.blob()
     streams = _as_words(words), _as_words(bits), states
     used, spent = loops.walk(True, values.ravel(), skipped.ravel(), np.array(shape), *streams)
-    if (4 * used, math.ceil(spent / 8)) != (len(words), len(bits)) or set(states) != {loops.LEAST_STATE}:
+    if (4 * used, math.ceil(spent / 8)) != (len(words), len(bits)) or set(states) != {
+        loops.LEAST_STATE
+    }:
         raise Damage("its numbers do not end with their bytes")
     return values

@@ -4,6 +4,8 @@ One walk serves both directions, so that they cannot disagree. No index depends 
 without being limited first. Indexes are unsigned, which spares numba's test for negative ones.
 """
 
+# numba gives scalars their types by rules of its own.
+# mypy: disable-error-code="arg-type, assignment, operator, return-value"
 from __future__ import annotations
 
 import numpy as np
@@ -93,12 +95,20 @@ def walk(
     one, two = uint64(1), uint64(2)
     for s in range(depth):
         for i in range(height):
-            kind, row, at = 2 if s else min(i, 1), uint64((s * height + i) * width), uint64(i * stride)
+            kind, row, at = (
+                2 if s else min(i, 1),
+                uint64((s * height + i) * width),
+                uint64(i * stride),
+            )
             w_above, w_column, w_before = _MIXES[kind, 0], _MIXES[kind, 1], _MIXES[kind, 2]
             w_place, below = _MIXES[kind, 3], at + uint64(stride + 1)
             for j in range(uint64(width)):
                 up = above[j] + above[j + two] + (above[j + one] + above[j + one])
-                back = before[at + j] + before[at + j + two] + (before[at + j + one] + before[below + j])
+                back = (
+                    before[at + j]
+                    + before[at + j + two]
+                    + (before[at + j + one] + before[below + j])
+                )
                 steady = w_column * column[j + one] + w_place * place[at + j + one]
                 scales[j] = w_above * up + w_before * back + steady
 
@@ -113,7 +123,9 @@ def walk(
                 for j in range(uint64(begin), uint64(end)):
                     if masked and skipped[row + j]:
                         continue
-                    context = min(uint64(leading[j] >> 21) - uint64(_QUIETEST), uint64(_CONTEXTS - 1))
+                    context = min(
+                        uint64(leading[j] >> 21) - uint64(_QUIETEST), uint64(_CONTEXTS - 1)
+                    )
                     shift = min(max(int64(context >> two) - 9, 0), 26)
                     if decoding:
                         slot = state & 0xFFFF
@@ -153,15 +165,31 @@ def walk(
                     total, count = total + folded, count + 1
                 seen += count
                 if count:
-                    recent = (recent + float32(total / (2 * count)) + _QUIET * _QUIET) * float32(0.5)
+                    recent = (recent + float32(total / (2 * count)) + _QUIET * _QUIET) * float32(
+                        0.5
+                    )
 
             # A value that was skipped counts as what was expected of it.
             for j in range(uint64(width)):
                 size = abs(float32(values[row + j])) + _QUIET * _QUIET
                 scales[j] = scales[j] if masked and skipped[row + j] else size
             rows_seen = s * height + i + 1
-            _fade(above, one, scales, float32(1 / min(rows_seen, 2)), column, float32(1 / min(rows_seen, 32)))
-            _fade(before, at + one, scales, float32(1 / min(s + 1, 2)), place, float32(1 / min(s + 1, 8)))
+            _fade(
+                above,
+                one,
+                scales,
+                float32(1 / min(rows_seen, 2)),
+                column,
+                float32(1 / min(rows_seen, 32)),
+            )
+            _fade(
+                before,
+                at + one,
+                scales,
+                float32(1 / min(s + 1, 2)),
+                place,
+                float32(1 / min(s + 1, 8)),
+            )
     states[0], states[1] = state, other
     return used, spent
 

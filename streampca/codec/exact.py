@@ -14,6 +14,8 @@ from streampca.kernels.buffers import Array
 
 _MANY = 0.004
 """The share of a piece from which zero, or an end of its range, gets a mark."""
+_FAR = 20
+"""So many times half the usual range from its middle."""
 _MOST_MARKS = 4
 
 
@@ -41,6 +43,14 @@ def read_list(fields: Fields, count: int, dtype: np.dtype) -> Array:
     return values.astype(dtype, copy=False)
 
 
+def _deserves_mark(value: float, some: Array) -> bool:
+    """If many of a sorted sample have it, or if it lies far from the rest, as a fill value does."""
+    others, few = some[some != value], int(_MANY * len(some))
+    low, high = (float(others[few]), float(others[-1 - few])) if len(others) > 2 * few else (0, 0)
+    far = abs(2 * float(value) - low - high) > _FAR * (high - low) > 0
+    return len(some) - len(others) > max(few, 1) or (far and value != 0)
+
+
 @dataclass(frozen=True)
 class Marks:
     """Gaps, and values that many places share."""
@@ -51,10 +61,10 @@ class Marks:
 
     @classmethod
     def of(cls, volume: Array, lossless: bool) -> Marks:
-        some = volume.ravel()[:: volume.size // 32_749 + 1]
-        shared = [] if lossless else np.unique([*ends_of(volume), np.zeros((1, 1, 1), volume.dtype)])
-        many = max(_MANY * len(some), 2)
-        values = [value for value in shared if np.count_nonzero(some == value) >= many]
+        some = volume.ravel()[:: volume.size // 16_381 + 1]
+        some = np.sort(some[some == some])
+        shared = np.unique([*ends_of(volume), np.zeros((1, 1, 1), volume.dtype)])
+        values = [] if lossless else [value for value in shared if _deserves_mark(value, some)]
         places = [volume == value for value in values]
         if volume.dtype.kind == "f" and np.isnan(volume.min()):
             values, places = [*values, np.nan], [*places, np.isnan(volume)]

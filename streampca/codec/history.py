@@ -48,7 +48,7 @@ class History:
 
     @classmethod
     def of(cls, steps: Array, earlier: Earlier, lattice: Lattice) -> History | None:
-        """For the piece in `steps`, which is NaN where it has no value. None if it would not pay."""
+        """For the piece in `steps`, which has NaN for its gaps. None if it would not pay."""
         past = earlier.in_parts(lattice, MOST_DEPTH) / _PARTS
         new = np.moveaxis(steps, earlier.axis, 0).reshape(-1, past.shape[1]).astype(np.float64)
         # What costs bits is what differs from its neighbour, so the differences are fitted.
@@ -88,7 +88,9 @@ class History:
         return numbers(len(self.places)) + differences + entropy.encode(self.weights[None])
 
     @classmethod
-    def read(cls, fields: Fields, shape: tuple[int, ...], earlier: Earlier | None) -> History | None:
+    def read(
+        cls, fields: Fields, shape: tuple[int, ...], earlier: Earlier | None
+    ) -> History | None:
         depth = fields.number(min(earlier.values.shape[earlier.axis], MOST_DEPTH) if earlier else 0)
         if earlier is None or not depth:
             return None

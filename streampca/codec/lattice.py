@@ -45,7 +45,9 @@ class Lattice:
     def of_rows(self, rows: slice) -> Lattice:
         if len(self.step) == 1:
             return self
-        return Lattice(self.whole, *(x[rows] for x in (self.centre, self.step, self.low, self.high)))
+        return Lattice(
+            self.whole, *(x[rows] for x in (self.centre, self.step, self.low, self.high))
+        )
 
     def steps(self, values: Array) -> Array:
         steps = np.subtract(values, self.centre, dtype=self.step.dtype)
@@ -118,7 +120,9 @@ def lattice_for(values: Array, dtype: np.dtype, bound: Array) -> tuple[Lattice, 
     # Beyond `limit` the dtype is too coarse to land within the bound.
     eps = float(np.finfo(dtype if floats else np.float64).eps)
     exact_to = 1 / eps if (whole_step == 1).all() else 0.1 / _DOUBLE_ROUNDING
-    limit = np.minimum(min(1 / eps, exact_to) if whole else bound / max(eps, _DOUBLE_ROUNDING), _HUGE)
+    limit = np.minimum(
+        min(1 / eps, exact_to) if whole else bound / max(eps, _DOUBLE_ROUNDING), _HUGE
+    )
     lowest = np.maximum(-limit, centre - step * _FARTHEST_STEPS)
     highest = np.minimum(limit, centre + step * _FARTHEST_STEPS)
     (low, high), odd = ends_of(values, axis), np.zeros(0, int)
@@ -135,8 +139,12 @@ def lattice_for(values: Array, dtype: np.dtype, bound: Array) -> tuple[Lattice, 
     single = result_dtype(dtype) == np.float32 and _single_serves(size, bound, whole)
     if not (whole and (step == 1).all()):  # Leave room for the last roundings.
         rounding = max(0 if whole else eps, _SINGLE_ROUNDING if single else _DOUBLE_ROUNDING)
-        step = step - size * rounding - float(np.finfo(dtype if floats else float).smallest_subnormal)
+        step = (
+            step - size * rounding - float(np.finfo(dtype if floats else float).smallest_subnormal)
+        )
     step = np.where(step > 0, np.minimum(step, _HUGE), 1.0)
     sums = np.float32 if single else np.float64
-    lattice = Lattice(whole, centre.astype(sums), step.astype(sums), *(x.astype(dtype) for x in (low, high)))
+    lattice = Lattice(
+        whole, centre.astype(sums), step.astype(sums), *(x.astype(dtype) for x in (low, high))
+    )
     return lattice, odd

@@ -99,7 +99,7 @@ class Coded(NamedTuple):
 def _prediction(target: Target, method: Method) -> Prediction:
     if isinstance(method, Components):
         return method.prediction(target.maps)
-    return method and method.prediction(target)
+    return method.prediction(target) if method else None
 
 
 def _bits(glance: Study) -> tuple[float, float]:
@@ -117,9 +117,14 @@ def coded(target: Target, method: Method) -> Coded:
         study = Study.of(left.volume, skipped, frame.lattice.snaps) if target.share == 1 else None
         with suppress(Damage):
             fitted = (study or glance).fitted()
-            (codes, levels), neighbours = fitted.quantised(left.volume, skipped, frame.lattice), fitted
+            (codes, levels), neighbours = (
+                fitted.quantised(left.volume, skipped, frame.lattice),
+                fitted,
+            )
     if neighbours is None:
-        codes = levels = np.rint(left.volume, out=np.empty(left.volume.shape, np.int32), casting="unsafe")
+        codes = levels = np.rint(
+            left.volume, out=np.empty(left.volume.shape, np.int32), casting="unsafe"
+        )
     body = Body(prediction, neighbours, codes)
     content, once = body.written(skipped), 0
     if target.share < 1:
@@ -137,7 +142,7 @@ def _promising(target: Target, thorough: bool) -> list[Method]:
         found.append(InWaves(1.25))
     if 1 < width <= _LONGEST_SHORT_SIDE:
         sample = Sample.of(target.maps, thorough)
-        if bits < _LOOSE_BITS or sample.bits < bits * (1.1 if thorough else 1):
+        if bits < _LOOSE_BITS or sample.bits < (1.1 * bits + 0.3 if thorough else bits):
             short, _ = target.frame.folding.short_and_long
             found.append(Components.of(target.maps, sample, short, None, None, thorough))
     return found

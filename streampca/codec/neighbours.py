@@ -11,25 +11,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.codec import entropy
+from streampca.codec import entropy, neighbour_loops
 from streampca.codec.entropy import Shape
 from streampca.codec.fields import Damage, Fields, numbers
 from streampca.codec.lattice import Lattice
 from streampca.codec.regression import whole_weights
 from streampca.kernels.buffers import Array
-from streampca.kernels.jit import compiled_exactly
 
 _BOX = itertools.product(range(3), range(-2, 3), range(-2, 3))
 _BEHIND = [x for x in _BOX if x > (0, 0, 0) and (x[0] < 2 or max(map(abs, x[1:])) < 2)]
 TAPS = np.array(sorted(_BEHIND, key=lambda x: (x[:2] != (0, 0), np.dot(x, x), x)))
 """How many slices, rows and columns back each neighbour lies. The two in its own row are first."""
-_TAP_COUNT = len(TAPS)
 _MOST_BANDS, _BAND_SAMPLES, _BAND_VALUES = 4, 2**11, 2**15
 """The inner rows are cut into bands, each fitted on so many samples, and of so many values."""
 _LEAST_VALUES = 2**9
 _MOST_PLACES = 40
-_LANES = 32
-"""Sums are made for a multiple of so many values, which spares the loops a slow remainder."""
 _ROUNDING = 1 / 12
 """The variance that quantising adds to each neighbour."""
 
@@ -46,77 +42,6 @@ def _offsets(shape: Shape) -> Array:
     return np.dot(TAPS, [shape[1] * shape[2], shape[2], 1])
 
 
-@compiled_exactly
-def _far_sum(levels: Array, at: int, offsets: Array, weights: Array, own: int) -> float:
-    """For one value: what the taps outside its row predict."""
-    total = levels.dtype.type(0)
-    for tap in range(2, _TAP_COUNT):
-        total += weights[np.uint64(own + tap)] * levels[np.uint64(at - offsets[tap])]
-    return total
-
-
-@compiled_exactly
-def _far_sums(
-    sums: Array, count: int, levels: Array, at: int, offsets: Array, weights: Array, own: int
-) -> None:
-    """The same bits for `count` values side by side, which is many times as fast."""
-    padded = np.uint64(-(-np.int64(count) // _LANES) * _LANES)
-    for n in range(padded):
-        sums[n] = 0
-    for tap in range(2, _TAP_COUNT, 4):
-        a, b = np.uint64(at - offsets[tap]), np.uint64(at - offsets[tap + 1])
-        c, d = np.uint64(at - offsets[tap + 2]), np.uint64(at - offsets[tap + 3])
-        first = own + tap
-        wa, wb, wc, wd = weights[first], weights[first + 1], weights[first + 2], weights[first + 3]
-        for n in range(padded):
-            total = sums[n] + wa * levels[a + n] + wb * levels[b + n]
-            sums[n] = total + wc * levels[c + n] + wd * levels[d + n]
-
-
-@compiled_exactly
-def _run(
-    encoding: bool, levels: Array, margin: int, codes: Array, skipped: Array, weights: Array,
-    offsets: Array, row_zones: Array, column_cuts: Array, snap: bool,
-) -> bool:  # fmt: skip
-    """Leave the decoded values in `levels`, which is flat and has a margin at both ends.
-
-    When `encoding`, it holds the true values at first, and `codes` is filled. False means that
-    a code overflowed.
-    """
-    depth, height, width = codes.shape
-    sums, masked, real = np.empty(width + _LANES, levels.dtype), skipped.size > 0, levels.dtype.type
-    bands, zones = row_zones[-1] + 1, len(column_cuts) - 1
-    for s in range(depth):
-        for i in range(height):
-            start, left, far_left = margin + (s * height + i) * width, real(0), real(0)
-            for zone in range(zones):
-                own = ((min(s, 2) * bands + row_zones[i]) * zones + zone) * len(offsets)
-                begin, end = column_cuts[zone], column_cuts[zone + 1]
-                at, count = start + begin, np.uint64(end - begin)
-                if count > 2:
-                    _far_sums(sums, count, levels, at, offsets, weights, own)
-                w_left, w_far_left = weights[own], weights[own + 1]
-                for n in range(count):
-                    j, here = np.uint64(begin) + n, np.uint64(at) + n
-                    if masked and skipped[s, i, j]:
-                        level = (left + levels[here - np.uint64(width)]) * real(0.5)
-                    else:
-                        far = sums[n] if count > 2 else _far_sum(levels, at + np.int64(n), offsets, weights, own)
-                        guess = far + w_far_left * far_left + w_left * left
-                        if snap:
-                            guess = np.rint(guess)
-                        if encoding:
-                            code = np.rint(levels[here] - guess)
-                            if not abs(code) < 2.0**31:
-                                return False
-                            codes[s, i, j] = code
-                            level = guess + code
-                        else:
-                            level = guess + real(codes[s, i, j])
-                    levels[here], left, far_left = level, level, left
-    return True
-
-
 @dataclass(frozen=True)
 class Neighbours:
     shape: Shape
@@ -127,9 +52,11 @@ class Neighbours:
     zone_places: Array
     """The binary places of a weight are those of its tap and of its zone together."""
 
-    def _levels(self, values: Array | None, codes: Array, skipped: Array, lattice: Lattice) -> Array:
+    def _levels(
+        self, values: Array | None, codes: Array, skipped: Array, lattice: Lattice
+    ) -> Array:
         offsets, (_, row_cuts, column_cuts) = _offsets(self.shape), _cuts(self.shape, self.bands)
-        margin = int(np.abs(offsets).max()) + _LANES
+        margin = int(np.abs(offsets).max()) + neighbour_loops.LANES
         levels = np.zeros(codes.size + 2 * margin, lattice.step.dtype)
         inside = levels[margin:-margin].reshape(self.shape)
         if values is not None:
@@ -138,7 +65,9 @@ class Neighbours:
         weights = np.ldexp(self.weights.astype(levels.dtype), -places).ravel()
         zoning = np.repeat(np.arange(len(row_cuts) - 1), np.diff(row_cuts)), column_cuts
         encoding, snap = values is not None, lattice.snaps
-        if not _run(encoding, levels, margin, codes, skipped, weights, offsets, *zoning, snap):
+        if not neighbour_loops.run(
+            encoding, levels, margin, codes, skipped, weights, offsets, *zoning, snap
+        ):
             raise Damage("a code is too large")
         return inside
 
@@ -214,7 +143,9 @@ class Study:
             lower = _ridged(pooled, usable, noise)
             weights = np.linalg.solve(lower.T, np.linalg.solve(lower, pooled[:-1, -1] * usable))
             left = samples[:, -1] - np.dot(samples[:, :-1], weights)
-            deviation = np.sqrt((1.25 * np.abs(left).mean()) ** 2 + noise * np.dot(weights, weights))
+            deviation = np.sqrt(
+                (1.25 * np.abs(left).mean()) ** 2 + noise * np.dot(weights, weights)
+            )
             trust = 1 / np.sqrt(left**2 + deviation**2 + noise)
             weighted = samples * (trust / np.sqrt(np.mean(trust**2)))[:, None]
         band = (flat // shape[2] % shape[1] - first[1]) * bands // (last[1] - first[1] + 1)

@@ -18,7 +18,7 @@ from streampca.codec.prediction import LowRank, Waves
 from streampca.kernels.buffers import Array, cached_rows, runs
 
 EXACT, PLAIN, WAVES, LOW_RANK = range(4)
-"""A piece's method: all values as they are, or on a lattice, after one of two predictions or none."""
+"""A piece's method: all values as they are, or on a lattice after no prediction or one of two."""
 Prediction = Waves | LowRank | None
 
 
@@ -94,8 +94,10 @@ def exactly(values: Array, folding: Folding) -> bytes:
 
 
 def decode(
-    content: memoryview, shape: tuple[int, ...], dtype: np.dtype, earlier: Earlier | None
+    content: bytes | memoryview, shape: tuple[int, ...], dtype: np.dtype, earlier: Earlier | None
 ) -> Array:
+    if dtype.kind == "b":
+        return decode(content, shape, np.dtype(np.uint8), earlier).astype(dtype)
     fields = Fields(content)
     method, folding = fields.number(LOW_RANK), Folding(shape, fields.members(len(shape)))
     if method == EXACT:
@@ -103,7 +105,10 @@ def decode(
     lattice = Lattice.read(fields, folding.matrix, dtype)
     marks = Marks.read(fields, folding.volume, dtype)
     history = History.read(fields, shape, earlier if lattice.step.size == 1 else None)
-    frame, body = Frame(folding, lattice, marks, history), Body.read(fields, method, folding, marks.mask)
+    frame, body = (
+        Frame(folding, lattice, marks, history),
+        Body.read(fields, method, folding, marks.mask),
+    )
     exceptions = Exceptions.read(fields, math.prod(shape), dtype)
 
     levels, values = body.codes, np.empty(folding.matrix, dtype)

@@ -17,10 +17,11 @@ class Compression:
     ----------
     ratio : float
         The bytes of the values over the bytes of the store, its `zarr.json` files aside.
+        After an append, all these figures are of what was added.
     max_error, rmse : float
         The largest error of any value, and the root of the mean squared error.
     n_components : int
-        Under an error bound, the most that any tile uses.
+        Under an error bound, the most that any chunk uses. An append does not count them.
     lost : int
         Values that come back as NaN, since the model drops their sample or feature.
 
@@ -42,11 +43,14 @@ class Compression:
 def measured(
     location: Location, raw_bytes: int, figures: list[Figures], k: int | None = None
 ) -> Compression:
+    """`location` holds the store, unless the figures say by how much an append has grown it."""
+
     def values(name: str) -> list[float]:
         return [each.get(name, 0.0) for each in figures]
 
     files = location.files().items()
     stored = sum(size for name, (size, _) in files if not name.endswith("zarr.json"))
+    stored = int(sum(values("grown"))) or stored
     return Compression(
         raw_bytes / max(stored, 1),
         max(values("max_error"), default=0.0),

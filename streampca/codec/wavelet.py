@@ -1,4 +1,4 @@
-"""The CDF 9/7 wavelet by lifting (Daubechies and Sweldens 1998), scaled to be nearly orthonormal."""
+"""The CDF 9/7 wavelet by lifting (Daubechies and Sweldens 1998), nearly orthonormal."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _lift(work: Array, n: int, width: int, step: int, factor: float) -> None:
 @compiled_exactly
 def _move(
     flat: Array, start: int, stride: int, work: Array, at: int, rows: int, width: int,
-    factor: float, back: bool,
+    factor: np.float32, back: bool,
 ) -> None:  # fmt: skip
     """Copy rows that lie `stride` apart into `work`, or back, times `factor`."""
     here, there, apart = np.uint64(at), np.uint64(start), np.uint64(stride)

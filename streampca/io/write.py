@@ -10,16 +10,18 @@ from numpy.typing import DTypeLike
 
 from streampca.engine.budget import budget, keeping
 from streampca.engine.maps import allowed_memory
+from streampca.errors import OptionError
 from streampca.io.containers import DataLike, wrap
-from streampca.io.formats import format_to_write
+from streampca.io.formats import ZARR, format_to_write
 from streampca.io.location import Location, PathLike
 from streampca.io.origins import inputs_of
-from streampca.io.publish.output import produce_one, record
+from streampca.io.publish.output import Output, produce_one, record
 from streampca.io.readers.frames import sample_labels
 from streampca.io.readers.tables import rises
 from streampca.io.writers.dtypes import number_type, streamable
+from streampca.io.writers.zarr_append import Store, append_output
 from streampca.layout.data import UNNAMED
-from streampca.options import WriteOptions, parse
+from streampca.options import WriteOptions, parse, suggest
 from streampca.signatures import Memory, StorageOptions
 
 
@@ -42,11 +44,33 @@ def dataset_of(given: object) -> xr.Dataset:
     return dataset
 
 
+def check_appendable(target: Location) -> None:
+    if format_to_write(target) is not ZARR:
+        raise OptionError(f"append_dim: only zarr stores grow, and not {target.suffix} files.")
+
+
+def output_for(
+    dataset: xr.Dataset, target: Location, append_dim: str | None, draft: Location
+) -> Output:
+    """What builds, in `draft`, a new `target` or an addition to it."""
+    if append_dim is not None and target.exists():
+        return append_output(dataset, Store.at(target), append_dim, draft)
+    refuse_unknown_dim(append_dim, dataset)
+    return format_to_write(target).output(dataset, draft)
+
+
+def refuse_unknown_dim(append_dim: str | None, dataset: xr.Dataset) -> None:
+    if append_dim is not None and append_dim not in dataset.dims:
+        known = suggest(append_dim, dataset.dims)
+        raise OptionError(f"append_dim: the data has no dimension {append_dim!r}. {known}")
+
+
 def write(
     data: DataLike,
     target: PathLike,
     *,
     dtype: DTypeLike | None = None,
+    append_dim: str | None = None,
     overwrite: bool = False,
     memory: Memory = None,
     storage_options: StorageOptions = None,
@@ -63,6 +87,8 @@ def write(
         A path or URL. Its suffix picks the format: .zarr, .nc, .npy or .parquet.
     dtype : dtype, optional
         The type to store. For an integer type, values are rounded and clipped to its range.
+    append_dim : str, optional
+        Add to a zarr store along this dimension, or begin one. A failure leaves it as it was.
     overwrite : bool
         Replace an existing file, or a folder that streampca wrote. An input is never replaced.
     memory : int or str, optional
@@ -79,10 +105,11 @@ def write(
     array([[  1, 255]], dtype=uint8)
     """
     location = Location.of(target, storage_options)
-    kind, dataset, stored = format_to_write(location), dataset_of(data), number_type(dtype)
+    (format_to_write if append_dim is None else check_appendable)(location)
+    dataset, stored = dataset_of(data), number_type(dtype)
     inputs = inputs_of(dataset)
     made = record(inputs, {} if stored is None else {"dtype": str(stored)})
     allowed = parse(WriteOptions, {"memory": memory}).memory or allowed_memory(dataset)
     with keeping(budget(allowed, local=True)):
-        output_at = partial(kind.output, streamable(dataset, stored))
-        produce_one(location, overwrite, made, inputs, output_at)
+        output_at = partial(output_for, streamable(dataset, stored), location, append_dim)
+        produce_one(location, overwrite, made, inputs, output_at, append=append_dim is not None)

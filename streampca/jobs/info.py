@@ -5,7 +5,7 @@ from __future__ import annotations
 from streampca.engine.progress import spelled
 from streampca.io.files import find_files
 from streampca.io.location import Location
-from streampca.io.marks import Json, checked_mark
+from streampca.io.marks import Json, arrays_metadata, bounds_of, checked_mark
 from streampca.io.open import as_dataset, read_files
 from streampca.io.publish.stage import recorded
 from streampca.models.load import KINDS, load
@@ -16,18 +16,27 @@ def _line(name: object, text: str) -> str:
     return f"{name!s:<12} {text}"
 
 
+def _bounds(file: Location, mark: Json) -> dict[str, list[float]]:
+    if "variables" in mark:  # Format 1 lists only the largest of a table's bounds.
+        return {
+            x["name"]: [x["max_error"]] * (1 + x["per_column"]) for x in mark["variables"].values()
+        }
+    found = bounds_of(arrays_metadata(file)) if file.is_folder() and not file.on_web else {}
+    return {mark.get("arrays", {}).get(folder, folder): each for folder, each in found.items()}
+
+
 def _of_data(files: list[Location], options: OpenOptions, mark: Json) -> tuple[list[str], Json]:
     dataset = as_dataset(read_files(files, options), options)
-    bounded = {about["name"]: about for about in mark.get("variables", {}).values()}
-    lines, variables = [], {}
+    bounds = _bounds(files[0], mark)
+    lines, variables = [], dict[object, Json]()
     for name, array in dataset.data_vars.items():
         shape = " × ".join(f"{dim} {size:,}" for dim, size in array.sizes.items())
         lines.append(_line(name, f"{shape}, {array.dtype}, {spelled(array.nbytes)}"))
         variables[name] = {"dims": array.dims, "shape": array.shape, "dtype": str(array.dtype)}
-        if about := bounded.get(name):
-            variables[name]["bound"] = about["max_error"]
-            by_column = " at most, by column" if about["per_column"] else ""
-            lines.append(_line("bound", f"{about['max_error']:.6g}{by_column}"))
+        if found := bounds.get(str(name)):
+            variables[name]["bound"] = max(found)
+            by_column = " at most, by column" if len(found) > 1 else ""
+            lines.append(_line("bound", f"{max(found):.6g}{by_column}"))
     if dataset.coords:
         lines.append(_line("labels", ", ".join(map(str, dataset.coords))))
     measured = mark.get("measured", {})

@@ -32,7 +32,9 @@ JobLike = str | os.PathLike[str] | Mapping[str, object]
 
 def _write(located: LocatedJob, materials: Materials, work: list[tuple[Target, Stage]]) -> None:
     """Build some targets in one shared pass. Each stage's note "whole" gets what was measured."""
-    outputs = [t.output.build(materials, Draft(stage.result, t.token)) for t, stage in work]
+    outputs = [
+        t.output.build(materials, Draft(stage.result, t.token, t.location)) for t, stage in work
+    ]
     stages = [stage for _, stage in work]
     figures = produce(outputs, stages, located.job.memory, resume=True)
     measured = []
@@ -58,8 +60,8 @@ def _make(
     """Write what is not whole yet, and publish. Gives what was measured, by the targets' tokens."""
     if unfinished := [(target, stage) for target, stage in work if stage.note("whole") is None]:
         _write(located, materials, unfinished)
-    for target, stage in work:
-        if stage.result.exists():  # Or an earlier run has published it.
+    for target, stage in work:  # An earlier run may have published some.
+        if stage.result.exists() and not (target.output.appends and stage.merge()):
             located.refuse_in_the_way(target)
             stage.publish(located.record(target))
     return {target.token: stage.note("whole") for target, stage in work}

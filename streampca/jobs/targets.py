@@ -10,7 +10,7 @@ from itertools import compress, pairwise
 from streampca.errors import OptionError
 from streampca.io.join import stem
 from streampca.io.location import Location, overlap
-from streampca.io.marks import Json
+from streampca.io.marks import APPENDED, Json, metadata_of
 from streampca.io.publish.stage import recorded, refuse_existing, refuse_overlap, work_folder
 from streampca.jobs.fingerprints import Fingerprints
 from streampca.jobs.inputs import JobInput
@@ -36,6 +36,11 @@ class Target:
     @property
     def is_up_to_date(self) -> bool:
         record = recorded(self.location) if self.location.exists() else None
+        appended = self.output.appends and self.location.is_folder()
+        if appended and self.token in metadata_of(self.location).get("attributes", {}).get(
+            APPENDED, ()
+        ):
+            return True
         return bool(record and record.get("job") == self.token)
 
 
@@ -88,15 +93,20 @@ class LocatedJob:
 
     def refuse_in_the_way(self, target: Target) -> None:
         why = "the input or the settings have changed since it was written"
-        refuse_existing(target.location, self.job.overwrite, why)
+        refuse_existing(target.location, self.job.overwrite and not target.output.appends, why)
 
     def pending(self) -> list[Target]:
         """The targets still to make. Refuses those that are in the way."""
         # A run that overwrites, and was stopped, keeps what it had finished.
         keep = work_folder(self.journal_target).exists() or not self.job.overwrite
-        found = [target for target in self.targets if not (keep and target.is_up_to_date)]
+        found = [
+            target
+            for target in self.targets
+            if not ((keep or target.output.appends) and target.is_up_to_date)
+        ]
         for target in found:
-            self.refuse_in_the_way(target)
+            if not (target.output.appends and target.location.exists()):
+                self.refuse_in_the_way(target)
         return found
 
 

@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streampca as spca
-from streampca.codec import bounded
 from tests.support import B, close, cube, field, low_rank, tree
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -27,6 +26,10 @@ def within(back, values, bound):
     pairs = zip(back[finite].tolist(), values[finite].tolist())
     error = max((abs(a - b) for a, b in pairs), default=0)
     assert error <= bound
+    if finite.any():
+        assert (
+            values[finite].min() <= back[finite].min() <= back[finite].max() <= values[finite].max()
+        )
     return error
 
 
@@ -34,7 +37,7 @@ def within(back, values, bound):
 @given(
     st.sampled_from(["f2", "f4", "f8", "u1", "i2", "u2", "i4", "i8", "u8"]),
     st.lists(st.integers(1, 24), min_size=2, max_size=3),
-    st.sampled_from(["smooth", "noise", "constant", "spikes", "gaps"]),
+    st.sampled_from(["smooth", "noise", "constant", "spikes", "gaps", "dry", "sparse"]),
     st.sampled_from([0, 1e3, 1e7, 1e15]),
     st.sampled_from([0, 1e-30, 1e-6, 0.01, 0.5, 1, 7.3, 1e9]),
     st.integers(0, 1000),
@@ -43,7 +46,13 @@ def test_every_value_is_within_the_bound(dtype, shape, kind, offset, bound, seed
     rng = np.random.default_rng(seed)
     values = rng.normal(0, 20, shape) * (kind != "constant")
     values = offset + (values if kind == "noise" else values.cumsum(0).cumsum(-1) / 10)
-    odd = {"spikes": [1e30, -1e12, 5e3], "gaps": [np.nan, np.inf, -np.inf]}.get(kind, [])
+    if kind == "dry":
+        values = values.clip(*np.quantile(values, [0.3, 0.9]))
+    odd = {
+        "sparse": [0, 0, 0],
+        "spikes": [1e30, -1e12, 5e3],
+        "gaps": [np.nan, np.inf, -np.inf],
+    }.get(kind, [])
     for value in odd:
         values[rng.random(shape) < 0.03] = value
     if np.dtype(dtype).kind != "f":
@@ -53,7 +62,10 @@ def test_every_value_is_within_the_bound(dtype, shape, kind, offset, bound, seed
     data = da.from_array(values, tuple(rng.integers(4, 25, len(shape)))) if seed % 2 else values
     with tempfile.TemporaryDirectory() as folder:
         found = spca.compress(data, f"{folder}/small.zarr", max_error=bound)
-        error = within(spca.open(f"{folder}/small.zarr").values, values, bound)
+        error = within(back := spca.open(f"{folder}/small.zarr").values, values, bound)
+    if kind == "dry" or (kind == "sparse" and np.mean(values == 0) > 0.05 and values.size > 100):
+        exact = np.isin(values, [values.min(), values.max()]) if kind == "dry" else values == 0
+        assert np.array_equal(back[exact], values[exact])
     assert found.max_error == pytest.approx(error)
 
 
@@ -74,14 +86,13 @@ def test_noise_costs_no_more_than_plain_quantisation(bound, shape):
     assert size("small.zarr") <= 1.05 * len(numcodecs.Zstd(9).encode(steps))
 
 
-@pytest.mark.parametrize("bound", [0.02, 0.4, 1])
-def test_large_variables_pack_their_residual_into_bytes(monkeypatch, bound):
-    monkeypatch.setattr(bounded, "THOROUGH_BELOW", 0)
-    values = low_rank(9001, 31, noise=1).astype("f4")
-    values[::977, 3] += 40
-    spca.compress(values, "small.zarr", max_error=bound)
+@pytest.mark.parametrize("bound", [0.02, 1])
+def test_a_large_piece_chooses_from_a_trial(bound):
+    values = low_rank(200 * 150, 40, noise=0.5).astype("f4").reshape(200, 150, 40)
+    values[::97, 3, 5] += 40
+    values[90:120, 60:70] = np.nan
+    assert 3 <= spca.compress(values, "small.zarr", max_error=bound).n_components <= 6
     within(spca.open("small.zarr").values, values, bound)
-    assert size("small.zarr/data_codes_bytes") > size("small.zarr") / 2
 
 
 def test_components_and_neighbours_make_it_smaller():

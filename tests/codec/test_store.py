@@ -24,13 +24,13 @@ def test_a_slice_reads_only_its_tiles(here, monkeypatch):
     monkeypatch.setattr(bounded, "TILE_VALUES", 10_000)
     values = low_rank(20_000, 10)
     spca.compress(values, "small.zarr", max_error=0.1)
-    assert len(list(Path("small.zarr/data_codes/c").iterdir())) > 10
+    assert len(list(Path("small.zarr/data/c").iterdir())) > 10
     for opener in (
         spca.open,
         xr.open_dataarray,
         lambda p: xr.open_dataset(p, engine="streampca").data,
     ):
-        with Opens(here / "small.zarr/data_codes/c") as reads:
+        with Opens(here / "small.zarr/data/c") as reads:
             data = opener("small.zarr")
             assert not reads
             assert np.abs(data[15_100:15_110, 3].values - values[15_100:15_110, 3]).max() <= 0.1
@@ -106,17 +106,14 @@ def test_the_valid_range_that_format_1_kept_erases_nothing():
 
 
 def test_the_decoder_in_the_docs_gives_the_same_bits():
+    """The fixture has every method, and every optional part."""
     code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/format.md").read_text(), re.DOTALL)
     exec(code[0], decoder := {})
     assert "streampca" not in re.findall(r"import (\w+)", code[0])
     table = xr.DataArray(
-        low_rank(3000, 4) * [1, 10, 100, 1e3], {"feature": list("abcd")}, ("s", "feature")
+        low_rank(900, 4) * [1, 10, 100, 1e3], {"feature": list("abcd")}, ("s", "feature"), "table"
     )
     spca.compress(table, "table.zarr", max_error="0.1%")
-    spca.compress(field().T, "field.zarr", max_error=0.01, sample_dims="time")
-    for path in "table.zarr", "field.zarr", STORES / "bounded.zarr":
-        expected = xr.open_dataset(path, engine="streampca")
-        found = decoder["decode"](Path(path).absolute())
-        assert list(found) == list(expected.data_vars)
-        for name, values in found.items():
-            assert values.tobytes() == expected[name].values.tobytes()
+    for path in Path("table.zarr"), ROOT / "tests/stores/format-2/bounded.zarr":
+        for name, expected in xr.open_dataset(path, engine="streampca").items():
+            assert decoder["decode"](path / name).tobytes() == expected.values.tobytes()

@@ -18,6 +18,7 @@ from streampca.engine.executor import Work, constants, execute, tasks_of
 from streampca.engine.grid import Grid
 from streampca.engine.source import fresh_identity, lazy, sliceables_in
 from streampca.engine.task_fusion import fused, in_runs
+from streampca.errors import OptionError
 from streampca.io.cf.labels import jsonable
 from streampca.io.failures import writing
 from streampca.io.location import Location, is_url
@@ -216,16 +217,21 @@ def produce_one(
     inputs: Sequence[str],
     prepare: Callable[[Location], Output[Measured]],
     memory: int | None = None,
+    append: bool = False,
 ) -> Measured:
     """Write one output safely. `prepare` gets the place to build it in."""
     refuse_overlap(target, inputs)
-    refuse_existing(target, overwrite)
+    if append and overwrite:
+        raise OptionError("append_dim adds to a store, and overwrite replaces it. Give only one.")
+    if not (append and target.exists()):
+        refuse_existing(target, overwrite)
     with staged(target) as stage:
         overwrite = overwrite or stage.recovered
         output = prepare(stage.result)
         figures = produce([output], [stage], memory)[0]
         with writing(target):
             result = output.finish(figures, made)
-        refuse_existing(target, overwrite)
-        stage.publish()
+        if not (append and stage.merge()):
+            refuse_existing(target, overwrite)
+            stage.publish()
     return result

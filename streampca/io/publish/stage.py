@@ -20,6 +20,7 @@ from streampca.io.failures import WriteFailure, reading, writing
 from streampca.io.location import Location, flush, overlap
 from streampca.io.marks import Json, mark_of
 from streampca.io.publish.locks import Check, lease, lock
+from streampca.io.publish.merge import Merge
 from streampca.io.publish.swap import ONE_OBJECT, RECEIPT, Swap
 from streampca.kernels.buffers import Array
 
@@ -184,6 +185,13 @@ class Stage:
                 swap = Swap(result.path, list(target.files()), list(result.files()), record)
                 self.keep_note("swap", asdict(swap))
         self.put_in_place()
+
+    def merge(self) -> bool:
+        """If the result is an append, add it to the target."""
+        if (merge := Merge.of(self.result)) is not None:
+            with writing(self.target):
+                merge.carry_out(self.result, self.target, self.folder / "undo", self.check)
+        return merge is not None
 
     def put_in_place(self) -> None:
         """The part of publishing that can be repeated until it succeeds."""

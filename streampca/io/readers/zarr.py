@@ -16,7 +16,7 @@ from streampca.io.cf.labels import decoded
 from streampca.io.contents import Contents, Field
 from streampca.io.failures import reading
 from streampca.io.location import Location
-from streampca.io.marks import MARK, Json
+from streampca.io.marks import APPENDING, MARK, Json, is_plain
 from streampca.io.origins import FileOrigin, watched_field
 from streampca.io.readers.zarr_arrays import ZarrArray
 from streampca.io.web import ZARR_MARKERS
@@ -120,6 +120,8 @@ def open_arrays(
             node = zarr.open(store, path=group.strip("/"), mode="r", use_consolidated=False)
             if isinstance(node, zarr.Array):
                 return {UNNAMED: _stored(node, location, False)}, {}
+            if APPENDING in node.attrs:
+                node = zarr.open_group(store, path=node.path, mode="r", use_consolidated=True)
             if listed is not None:
                 arrays: dict = {name: node.get(name) for name in listed}
             else:
@@ -133,7 +135,7 @@ def open_arrays(
             raise FileError(
                 f"The array {location / lost[0]} is gone. Restore the store from a copy."
             )
-        attrs = {name: value for name, value in node.attrs.items() if name != MARK}
+        attrs = {name: value for name, value in node.attrs.items() if not name.startswith(MARK)}
         return {n: _stored(a, location, listed is not None) for n, a in arrays.items()}, attrs
 
 
@@ -161,7 +163,7 @@ def read_group(location: Location, listing: Json, watch: bool = True) -> Content
     names = listing["arrays"]
     stored, attrs = open_arrays(location, names)
     arrays = {name: stored[folder] for folder, name in names.items()}
-    addable = listing.get("kind") == "data" and not location.on_web
+    addable = is_plain(listing) and not location.on_web
     if addable and set(location.names()) - {"zarr.json", *names}:
         everything, _ = open_arrays(location)
         arrays |= {name: array for name, array in everything.items() if name not in names}

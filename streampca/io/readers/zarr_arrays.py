@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,7 @@ import numpy as np
 import zarr
 from numcodecs.abc import Codec
 
-from streampca.engine.grid import Box, Cuts, Grid
+from streampca.engine.grid import Box, Cuts, Grid, extent
 from streampca.engine.progress import log
 from streampca.engine.source import Source
 from streampca.errors import FileError
@@ -47,7 +47,9 @@ class ZarrArray:
     """The group that it is part of."""
 
     def as_source(self) -> Source:
-        return Source(self.shape, self.dtype, self.chunks, self.read, (self.path,))
+        return Source(
+            self.shape, self.dtype, self.chunks, self.read, (self.path,), costly=bool(self._bounded)
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -72,6 +74,12 @@ class ZarrArray:
         return np.dtype(object) if dtype.kind == "T" else dtype
 
     @cached_property
+    def _bounded(self) -> Callable[..., Array] | None:
+        """The decoder of streampca's own codec, if that is the array's only one."""
+        codecs = list(getattr(self.array.metadata, "codecs", ()))
+        return getattr(codecs[0], "decode_chunk", None) if len(codecs) == 1 else None
+
+    @cached_property
     def _decoders(self) -> list[Codec] | None:
         """In the order to apply them, or None if the chunks need zarr's own pipeline."""
         meta = self.array.metadata
@@ -80,6 +88,8 @@ class ZarrArray:
             return None
         if meta.zarr_format == 2:
             return None if meta.filters or meta.order != "C" else list(self.array.compressors)
+        if self._bounded:
+            return []
         codecs: list[dict] = [codec.to_dict() for codec in meta.codecs]
         if codecs[0]["name"] == "bytes" and self.dtype.isnative:
             little = codecs[0].get("configuration", {}).get("endian", "little") == "little"
@@ -140,21 +150,24 @@ class ZarrArray:
             _ = self._written
 
     def _account_for(self, absent: Location) -> None:
-        if self.ours:
+        if self.ours or self._bounded:  # That codec never leaves a chunk out.
             raise FileError(f"The chunk {absent} is gone. Restore the store from a copy.")
         if absent.path in self._written:
             raise changed(self.path, "lost a chunk")
 
-    def _decoded(self, content: bytes | None) -> Array:
+    def _decoded(self, index: Index, content: bytes | None) -> Array:
         cell = self.array.chunks
         if content is None:
             return np.broadcast_to(np.array(self.array.fill_value or 0, self.dtype), cell)
+        if self._bounded:
+            inside = extent(Grid(self.shape, cell).box_at(index))
+            return self._bounded(content, cell, self.dtype, self.array.fill_value, inside)
         for decoder in self._decoders or []:
             content = decoder.decode(content)
         return np.frombuffer(content, self.dtype).reshape(cell)
 
     def chunks_at(self, indexes: list[Index]) -> Iterator[Array]:
-        return map(self._decoded, self._stored(indexes))
+        return map(self._decoded, indexes, self._stored(indexes))
 
     def read(self, region: Box) -> Array:
         with reading(self.path):

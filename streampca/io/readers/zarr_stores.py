@@ -7,7 +7,7 @@ from importlib.metadata import entry_points
 from streampca.errors import FileError
 from streampca.io.contents import Contents, Members
 from streampca.io.location import Location
-from streampca.io.marks import checked_mark
+from streampca.io.marks import checked_mark, is_plain
 from streampca.io.readers.groups import in_groups
 from streampca.io.readers.zarr import fields_of, open_arrays, read_group
 from streampca.options import OpenOptions
@@ -23,7 +23,7 @@ def read_store(location: Location, options: OpenOptions) -> Contents:
             return fields_of(arrays, asked=asked), attrs
 
         return in_groups(str(location), asked, members_of)
-    if mark["kind"] == "data":
+    if is_plain(mark):
         return read_group(location, mark)
     if mark["kind"] in ("model", "moments"):
         raise FileError(

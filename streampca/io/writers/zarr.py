@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import re
-import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +17,6 @@ import numpy as np
 import pcodec
 import xarray as xr
 import zarr
-import zarr.buffer.cpu
 from zarr.abc.buffer import Buffer
 from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 from zarr.codecs.numcodecs import PCodec
@@ -33,13 +31,22 @@ from streampca.io.location import Location
 from streampca.io.marks import (
     MARK,
     Json,
-    attributes_checksum,
-    contents_checksum,
     metadata_checksum,
+    metadata_of,
+    root_metadata,
 )
 from streampca.io.publish.output import Figures, Output, Sink
 from streampca.kernels.buffers import Array
 from streampca.layout.geography import Attributes
+
+
+def _as_json(value: Json) -> bytes:
+    """Without white space, which would be a good part of a small store."""
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def write_json(file: Location, value: Json) -> None:
+    file.write(_as_json(value))
 
 
 @dataclass(frozen=True)
@@ -50,17 +57,25 @@ class ChunkedArray:
     shape: tuple[int, ...]
     cell: tuple[int, ...]
     dtype: np.dtype
-    codec: Literal["blosc", "zstd", "pcodec"] = "blosc"
+    codec: Literal["blosc", "pcodec"] = "blosc"
     """pcodec is the smallest and slowest, and is followed by zstd."""
-    pages: tuple[int, ...] = ()
-    """For numbers that have no pattern left to find: the page lengths that pcodec tries."""
+    separator: Literal["/", "."] = "/"
+    """In the names of its chunks."""
 
-    @writing()
-    def create(self, dims: Iterable[Hashable], attrs: Attributes) -> None:
-        compressor: BloscCodec | ZstdCodec = ZstdCodec(level=1 if self.codec == "zstd" else 3)
+    def _codecs(self) -> Json:
+        compressor: BloscCodec | ZstdCodec = ZstdCodec(level=3)
         if self.codec == "blosc" and self.dtype.kind != "O":
             size = self.dtype.itemsize
             compressor = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle", typesize=size)
+        serializer = PCodec() if self.codec == "pcodec" else "auto"
+        return {"serializer": serializer, "compressors": [compressor, Crc32cCodec()]}
+
+    def _file(self, box: Box) -> Location:
+        index = (str(span.start // n) for span, n in zip(box, self.cell, strict=True))
+        return self.location / self.separator.join(["c", *index])
+
+    @writing()
+    def create(self, dims: Iterable[Hashable], attrs: Attributes) -> None:
         zarr.create_array(
             made := dict[str, Buffer](),
             shape=self.shape,
@@ -69,37 +84,31 @@ class ChunkedArray:
             fill_value=math.nan if self.dtype.kind == "f" else None,
             dimension_names=[str(dim) for dim in dims],
             attributes=jsonable(attrs),
-            serializer=PCodec() if self.codec == "pcodec" else "auto",
-            compressors=[compressor, Crc32cCodec()],
+            chunk_key_encoding={"name": "default", "separator": self.separator},
+            **self._codecs(),
         )
-        (self.location / "zarr.json").write(made["zarr.json"].to_bytes())
+        write_json(self.location / "zarr.json", json.loads(made["zarr.json"].to_bytes()))
 
-    def _settings(self) -> list[pcodec.ChunkConfig]:
-        plain = {"mode_spec": pcodec.ModeSpec.classic(), "delta_spec": pcodec.DeltaSpec.no_op()}
-        pagings = map(pcodec.PagingSpec.equal_pages_up_to, self.pages)
-        tried = [pcodec.ChunkConfig(**plain, paging_spec=each) for each in pagings]
-        return tried or [pcodec.ChunkConfig()]
-
-    def store(self, _number: int, box: Box, block: Array) -> None:
+    def store(self, _number: int, box: Box, block: Array) -> Figures | None:
         if 0 in self.shape:
-            return
-        index = (str(span.start // n) for span, n in zip(box, self.cell, strict=True))
-        file = self.location / "/".join(["c", *index])
+            return None
+        file = self._file(box)
         if self.dtype.kind == "O":
             array = zarr.open_array(self.location.store(), mode="r+")
             array.with_config({"write_empty_chunks": True})[box] = block
-            return file.flush()
+            file.flush()
+            return None
         if block.shape != self.cell:
             lacking = np.subtract(self.cell, block.shape)
             block = np.pad(block, [(0, count) for count in lacking])
         values = np.ascontiguousarray(block, self.dtype).ravel()
         if self.codec == "pcodec":
-            tried = (pcodec.standalone.simple_compress(values, x) for x in self._settings())
-            content = min(map(numcodecs.Zstd(3).encode, tried), key=len)
+            packed = pcodec.standalone.simple_compress(values, pcodec.ChunkConfig())
+            content = numcodecs.Zstd(3).encode(packed)
         else:
-            codec = numcodecs.Blosc("lz4", 5) if self.codec == "blosc" else numcodecs.Zstd(1)
-            content = codec.encode(values)
+            content = numcodecs.Blosc("lz4", 5).encode(values)
         send(partial(file.write, content, google_crc32c.value(content).to_bytes(4, "little")))
+        return None
 
 
 def regular(array: da.Array) -> da.Array:
@@ -118,7 +127,7 @@ def stored_name(name: str, taken: Iterable[str]) -> str:
     return safe
 
 
-def _laid_out(
+def laid_out(
     variable: xr.Variable, location: Location, small: bool
 ) -> tuple[ChunkedArray, xr.Variable]:
     """The array to store, and the variable in its chunks or else in memory."""
@@ -135,7 +144,7 @@ def _laid_out(
     return replace(array, codec="pcodec") if small and suits_pcodec else array, variable
 
 
-def _create(array: ChunkedArray, variable: xr.Variable) -> None:
+def create_whole(array: ChunkedArray, variable: xr.Variable) -> None:
     array.create(variable.dims, variable.attrs)
     if variable.chunks is None:
         grid = Grid(array.shape, array.cell)
@@ -161,14 +170,14 @@ class Group:
         for name, variable in variables.items():
             folder = stored_name(name, names)
             names[folder] = name
-            arrays[name] = _laid_out(variable, location / folder, small)
+            arrays[name] = laid_out(variable, location / folder, small)
         coords = [name for name in variables if name not in dataset.data_vars]
         return cls(location, arrays, attrs, {"arrays": names, "coords": coords})
 
     @writing()
     def create(self) -> None:
         """Write the arrays' metadata and the values that are in memory."""
-        self.location.for_each(lambda pair: _create(*pair), self.arrays.values())
+        self.location.for_each(lambda pair: create_whole(*pair), self.arrays.values())
 
     @property
     def sinks(self) -> list[Sink]:
@@ -188,23 +197,18 @@ class Group:
         zarr.create_group(made := dict[str, Buffer](), attributes=attrs)
         (self.location / "zarr.json").replace_with(made["zarr.json"].to_bytes())
 
-
-def _finish(group: Group, _figures: list[Figures], made: Json) -> None:
-    names = [f"{folder}/zarr.json" for folder in group.listing["arrays"]]
-    contents = group.location.for_each(Location.read, [group.location / name for name in names])
-    buffer = zarr.buffer.cpu.Buffer.from_bytes
-    copy = {name: buffer(content or b"") for name, content in zip(names, contents, strict=True)}
-    zarr.create_group(copy, attributes=jsonable(group.attrs))
-    with warnings.catch_warnings(action="ignore"):  # This spares plain xarray a warning.
-        zarr.consolidate_metadata(copy)
-    metadata = json.loads(copy["zarr.json"].to_bytes())
-    mark = {**made, "kind": "data", **group.listing, "checksum": contents_checksum(metadata)}
-    attrs = metadata["attributes"]
-    attrs[MARK] = {**mark, "attributes": [name for name in attrs if name != MARK]}
-    attrs[MARK]["attributes_checksum"] = attributes_checksum(attrs)
-    (group.location / "zarr.json").replace_with(json.dumps(metadata, indent=2).encode())
+    @writing()
+    def seal_plain(self, mark: Json) -> None:
+        """Likewise, for a store whose arrays are the data itself."""
+        folders = list(self.listing["arrays"])
+        found = self.location.for_each(metadata_of, [self.location / each for each in folders])
+        arrays, mark = dict(zip(folders, found, strict=True)), jsonable({**mark, **self.listing})
+        root = root_metadata(jsonable(self.attrs), arrays, mark)
+        (self.location / "zarr.json").replace_with(_as_json(root))
 
 
 def zarr_output(dataset: xr.Dataset, location: Location) -> Output:
     group = Group.of(dataset, location)
-    return Output(group.create, group.sinks, partial(_finish, group))
+    return Output(
+        group.create, group.sinks, lambda _, made: group.seal_plain({**made, "kind": "data"})
+    )

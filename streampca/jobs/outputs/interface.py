@@ -17,7 +17,7 @@ from streampca.io.formats import format_to_write
 from streampca.io.location import Location
 from streampca.io.marks import Json
 from streampca.io.publish.output import Output
-from streampca.io.write import dataset_of
+from streampca.io.write import check_appendable, dataset_of, output_for
 from streampca.io.writers.dtypes import number_type, streamable
 from streampca.jobs.inputs import JobInput
 from streampca.jobs.sections import PathText, Sections
@@ -58,6 +58,8 @@ class Draft:
     location: Location
     token: str
     """Hexadecimal. It is the same in every run of the same job."""
+    target: Location
+    """Where it is going."""
 
 
 class JobOutput(Options):
@@ -82,6 +84,11 @@ class JobOutput(Options):
     @property
     def per_file(self) -> bool:
         return "{stem}" in self.path
+
+    @property
+    def appends(self) -> bool:
+        """Whether it adds to a store that may exist."""
+        return getattr(self, "append_dim", None) is not None
 
     def build(self, materials: Materials, draft: Draft) -> Made:
         """The result, with its blocks still lazy."""
@@ -129,12 +136,14 @@ class ArrayOutput(JobOutput):
 
     dtype: str | None = None
     """The type of number to store."""
+    append_dim: str | None = None
+    """Add to a zarr store along this dimension, or begin one."""
 
     def array(self, materials: Materials, draft: Draft) -> Result:
         raise NotImplementedError
 
     def build(self, materials: Materials, draft: Draft) -> Made:
-        return array_output(self.array(materials, draft), draft.location, self.dtype)
+        return array_output(self.array(materials, draft), draft, self.dtype, self.append_dim)
 
     def item_bytes(self, preview: Preview) -> int:
         return np.dtype(self.dtype or preview.dtype).itemsize
@@ -144,12 +153,14 @@ class ArrayOutput(JobOutput):
 
     def check_target(self, target: Location) -> None:
         number_type(self.dtype)
-        format_to_write(target)
+        (check_appendable if self.appends else format_to_write)(target)
 
 
-def array_output(array: Result, location: Location, dtype: str | None = None) -> Made:
+def array_output(
+    array: Result, draft: Draft, dtype: str | None = None, append_dim: str | None = None
+) -> Made:
     dataset = streamable(dataset_of(array), number_type(dtype))
-    return format_to_write(location).output(dataset, location)
+    return output_for(dataset, draft.target, append_dim, draft.location)
 
 
 Asked = TypeVar("Asked", bound=JobOutput)

@@ -27,7 +27,7 @@ class OutliersOutput(JobOutput, OutlierOptions):
 
     def build(self, materials: Materials, draft: Draft) -> Made:
         found = materials.model.outliers(materials.data, self.confidence)
-        return array_output(found, draft.location)
+        return array_output(found, draft)
 
     def most_bytes(self, preview: Preview) -> int:
         return preview.n * (8 + 8 + 1)  # t2, q and alarm.
