@@ -79,7 +79,9 @@ class Sample:
         width = len(self.centred)
         rounding = np.finfo(self.centred.dtype).eps * self._covariance.trace() / width
         # A quantised Gaussian takes about log₂(1 + 17 σ²) / 2 bits.
-        _, logarithm = np.linalg.slogdet(17 * self._covariance + (1 + 17 * rounding) * np.eye(width))
+        _, logarithm = np.linalg.slogdet(
+            17 * self._covariance + (1 + 17 * rounding) * np.eye(width)
+        )
         return float(logarithm) / (2 * math.log(2) * width)
 
     def leading(self, count: Count) -> Array:

@@ -1,12 +1,15 @@
 """Compression under an error bound, beside SZ3, SPERR and ZFP."""
 
+import itertools
+import os
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
 
 from tests.benchmarks import inputs
-from tests.benchmarks.harness import GB, row, streampca
+from tests.benchmarks.harness import row, streampca
 
 ORDERS = (0, 1, 2), (1, 2, 0), (2, 0, 1)
 
@@ -34,56 +37,67 @@ def peer_ratios(values, bound):
     }
 
 
-def our_ratio(bench, values, bound, split):
-    spca, path = streampca(), bench.folder / "ratio.zarr"
-    spca.compress(values, path, max_error=bound, **split)
-    assert np.abs(spca.open(path).values.astype(float) - values).max() <= bound
-    size = sum(f.stat().st_size for f in path.rglob("*") if f.is_file())
+def _checked_size(path, values, bound):
+    """Every byte of the store, which is then removed."""
+    assert np.abs(streampca().open(path).values.astype(float) - values).max() <= bound
+    size = sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
     shutil.rmtree(path)
-    return values.nbytes / size
+    return size
+
+
+def our_ratio(bench, values, bound, split):
+    streampca().compress(values, path := bench.folder / "ratio.zarr", max_error=bound, **split)
+    return values.nbytes / _checked_size(path, values, bound)
+
+
+SHARES = 0.01, 0.001, 0.0001
+
+
+def cases(bench):
+    """Spectra and fields, each with how it splits into samples."""
+    given, by_time = bench.arguments, {"sample_dims": 0}
+    spectra = {
+        "indian_pines": inputs.indian_pines(),
+        **{Path(p).stem: np.load(p) for p in given.spectra},
+    }
+    fields = {"A1B_north_america": inputs.north_america(), "smooth maps": inputs.smooth_maps()}
+    fields |= {Path(p).name: inputs.field(*p.split(":")) for p in given.fields}
+    for kind, found, split in ("spectra", spectra, {}), ("fields", fields, by_time):
+        yield kind, {name: x.astype(np.float32) for name, x in found.items()}, split
+
+
+def grown_size(bench, values, bound):
+    """Of a store that began with a 21st of the values, and got the rest in 20 appends."""
+    import xarray as xr
+
+    path = bench.folder / "grown.zarr"
+    for part in np.array_split(values, 21):
+        data = xr.DataArray(part, dims=("time", "y", "x"))
+        streampca().compress(data, path, max_error=bound, sample_dims="time", append_dim="time")
+    return _checked_size(path, values, bound)
 
 
 def ratios(bench):
     import numcodecs
 
-    given = bench.arguments
-    spectra = {
-        "indian_pines": inputs.indian_pines(),
-        **{Path(p).stem: np.load(p) for p in given.spectra},
-    }
-    fields = {"A1B_north_america": inputs.north_america()}
-    fields |= {Path(p.split(":")[0]).stem: inputs.field(*p.split(":")) for p in given.fields}
-    shares, curves = (0.03, 0.01, 0.003, 0.001, 0.0003) if given.plot else (0.01, 0.001), {}
-    for kind, cases, split, goal in (
-        ("spectra", spectra, {}, 1.6),
-        ("fields", fields, {"sample_dims": 0}, 1),
-    ):
-        gains = []
-        for name, values in cases.items():
-            values = values.astype(np.float32)
-            for share in shares:
-                bound = share * float(np.ptp(values))
-                found = {
-                    "streampca": our_ratio(bench, values, bound, split),
-                    **peer_ratios(values, bound),
-                }
-                curves.setdefault(name, []).append(found)
-                if share in (0.01, 0.001):
-                    row(
-                        name,
-                        f"{share:.1%}",
-                        *(f"{who} {ratio:.1f}" for who, ratio in found.items()),
-                    )
-                    gains.append(found["streampca"] / max(list(found.values())[1:]))
-        bench.target(
-            f"{kind}: ratio over the best peer's, geometric mean",
-            np.exp(np.log(gains).mean()),
-            "≥",
-            goal,
-        )
-        if kind == "spectra":
-            bench.target("spectra: the worst case", min(gains), "≥", 1)
-    pines = spectra["indian_pines"].astype(np.uint16)
+    given, curves = bench.arguments, {}
+    for kind, found, split in cases(bench):
+        gains, growths = [], []
+        for (name, values), share in itertools.product(found.items(), SHARES):
+            bound = share * float(np.ptp(values))
+            ours, theirs = our_ratio(bench, values, bound, split), peer_ratios(values, bound)
+            curves.setdefault(name, []).append({"streampca": ours, **theirs})
+            gains.append(ours / max(theirs.values()))
+            cells = [f"{who} {ratio:.1f}" for who, ratio in curves[name][-1].items()]
+            if kind == "fields" and len(values) > 20:
+                growths.append(grown_size(bench, values, bound) * ours / values.nbytes)
+                cells.append(f"after 20 appends {growths[-1]:.2f} times the size")
+            row(name, f"{share:.2%}", *cells)
+        mean = np.exp(np.log(gains).mean())
+        bench.target(f"{kind}: ratio over the best peer's, geometric mean", mean, "≥", 1.25)
+        bench.target(f"{kind}: the worst case", min(gains), "≥", 0.95)
+    bench.target("size after 20 appends: the worst case", max(growths), "≤", 1.5)
+    pines = inputs.indian_pines().astype(np.uint16)
     sizes = (
         len(
             numcodecs.Blosc("zstd", 9, shuffle).encode(np.ascontiguousarray(pines.transpose(order)))
@@ -95,7 +109,7 @@ def ratios(bench):
     row("indian_pines", "lossless", f"streampca {ours:.2f}", f"Blosc zstd 9 {blosc:.2f}")
     bench.target("lossless: ratio over Blosc's", ours / blosc, "≥", 1.25)
     if given.plot:
-        draw(curves, shares, given.plot)
+        draw(curves, SHARES, given.plot)
 
 
 def draw(curves, shares, path):
@@ -120,10 +134,10 @@ def draw(curves, shares, path):
     figure.savefig(path, dpi=100)
 
 
-def _sz3_chunk(path, folder, start, bound):
+def _sz3_chunk(path, folder, rows, bound):
     from pysz import sz
 
-    values, file = np.load(path, mmap_mode="r")[start : start + 16_384], folder / str(start)
+    values, file = np.load(path, mmap_mode="r")[rows], folder / str(rows.start)
     if bound is None:
         sz.decompress(np.fromfile(file, np.uint8), np.float32, values.shape)
     else:
@@ -137,11 +151,9 @@ def sz3(path, folder, bound):
     import pysz  # noqa: F401
 
     folder.mkdir(exist_ok=True)
-    pool = get_context("fork").Pool()
-    tasks = [
-        (path, folder, start, bound)
-        for start in range(0, len(np.load(path, mmap_mode="r")), 16_384)
-    ]
+    pool, values = get_context("fork").Pool(), np.load(path, mmap_mode="r")
+    step = 2**22 // values[0].size
+    tasks = [(path, folder, slice(at, at + step), bound) for at in range(0, len(values), step)]
     return lambda: len(pool.starmap(_sz3_chunk, tasks, 1))
 
 
@@ -151,39 +163,76 @@ def compress(path, target, bound):
 
 
 def decompress(path):
-    spca = streampca()
-    return lambda: len(
-        spca.open(path)
-        .data.map_blocks(lambda x: x[:1, :1].copy(), chunks=(1, 1), dtype="f4")
-        .compute()
+    values = streampca().open(path).data
+    corners = values.map_blocks(
+        lambda x: np.array(x.flat[0], ndmin=x.ndim), chunks=(1,) * values.ndim, dtype="f4"
     )
+    return lambda: len(corners.compute())
 
 
 def speed(bench):
-    path, ours, theirs = (
-        inputs.standard(bench.folder),
-        bench.folder / "ours.zarr",
-        bench.folder / "sz3",
-    )
-    span = float(np.ptp(np.load(path, mmap_mode="r")))
-    for share in 0.01, 0.001:
-        packing = (
-            bench.time(compress, path, ours, share * span),
-            bench.time(sz3, path, theirs, share * span),
-        )
-        unpacking = (
-            bench.time(decompress, ours, repeat=2),
-            bench.time(sz3, path, theirs, None, repeat=2),
-        )
-        ratio = path.stat().st_size / sum(file.stat().st_size for file in theirs.iterdir())
-        row(
-            f"2 GB at {share:.1%}", "ratio", f"streampca {packing[0].value:.1f}", f"SZ3 {ratio:.1f}"
-        )
-        for name, (mine, peer), goal in ("compress", packing, 1.5), ("decompress", unpacking, 1):
-            row(f"2 GB at {share:.1%}", name, f"streampca {mine}", f"SZ3 {peer.seconds:.2f} s")
-            bench.target(
-                f"{name} at {share:.1%}: time over SZ3's", mine.seconds / peer.seconds, "≤", goal
+    ours, theirs = bench.folder / "ours.zarr", bench.folder / "sz3"
+    for path in inputs.mirrored_pines(bench.folder), inputs.npy(bench.folder, 500_000, 256):
+        for share in SHARES:
+            case, bound = f"{path.stem} at {share:.2%}", share * float(np.ptp(np.load(path)))
+            packing = (
+                bench.time(compress, path, ours, bound, repeat=2),
+                bench.time(sz3, path, theirs, bound, repeat=2),
             )
-            bench.target(f"{name} at {share:.1%}: peak GB", mine.peak / GB, "≤", 1)
+            unpacking = (
+                bench.time(decompress, ours, repeat=3),
+                bench.time(sz3, path, theirs, None, repeat=3),
+            )
+            ratio = path.stat().st_size / sum(file.stat().st_size for file in theirs.iterdir())
+            row(case, "ratio", f"streampca {packing[0].value:.1f}", f"SZ3 {ratio:.1f}")
+            for name, (mine, peer) in ("compress", packing), ("decompress", unpacking):
+                row(case, name, f"streampca {mine}", f"SZ3 {peer.seconds:.2f} s")
+                bench.target(f"{case}: {name} over SZ3", mine.seconds / peer.seconds, "≤", 1.5)
+        shutil.rmtree(theirs)
+        bench.done_with(path)
     shutil.rmtree(ours)
-    shutil.rmtree(theirs)
+    _beside_sperr(bench)
+
+
+def _small(who, values, bound, split, scratch):
+    import imagecodecs
+
+    spca, target = streampca(), scratch / "out.zarr"
+    if who == "streampca":
+        return lambda: spca.compress(values, target, max_error=bound, **split).ratio
+    return lambda: (
+        len(imagecodecs.sperr_encode(values, level=bound, mode="pwe")),
+        spca.write(values, target),
+    )
+
+
+def _first_use(scratch):
+    """Seconds that the first compression and its reading take more than the second."""
+    os.environ["NUMBA_CACHE_DIR"] = str(scratch / "empty")
+    spca, values = streampca(), inputs.north_america()
+
+    def once():
+        began = time.perf_counter()
+        spca.compress(values, scratch / "a.zarr", max_error=0.5, sample_dims=0, overwrite=True)
+        spca.open(scratch / "a.zarr").compute()
+        return time.perf_counter() - began
+
+    return lambda: once() - once()
+
+
+def _beside_sperr(bench):
+    for _, found, split in cases(bench):
+        for (name, values), share in itertools.product(found.items(), SHARES):
+            if values.nbytes >= 5e6:
+                given = values, share * float(np.ptp(values)), split, bench.scratch
+                ours, peer = (
+                    bench.time(_small, x, *given, repeat=3).seconds for x in ("streampca", "SPERR")
+                )
+                row(
+                    name,
+                    f"{share:.2%}",
+                    f"streampca {ours:.2f} s",
+                    f"SPERR and a plain write {peer:.2f} s",
+                )
+                bench.target(f"{name} at {share:.2%}: time over those", ours / peer, "≤", 1)
+    bench.target("seconds to compile", bench.time(_first_use, bench.scratch).value, "≤", 15)

@@ -126,6 +126,25 @@ def indian_pines():
     return np.load(_package("tensorly") / "datasets/data/Indian_pines_corrected.npy")
 
 
+def mirrored_pines(folder):
+    """400 MB of float32, by reflecting the cube across its edges."""
+
+    def make(path):
+        np.save(path, np.pad(indian_pines().astype("f4"), [(0, 562)] * 2 + [(0, 0)], "symmetric"))
+
+    return made(folder / "pines.npy", 4e8, make)
+
+
+def smooth_maps(count=6, shape=(721, 1440)):
+    """Random fields whose power falls with the fourth power of frequency, and varies by region."""
+    rng, (rows, columns) = np.random.default_rng(0), shape
+    frequency = np.hypot(np.fft.fftfreq(rows)[:, None], np.fft.rfftfreq(columns)) + 1 / 300
+    drawn = np.fft.irfft2(
+        np.fft.rfft2(rng.standard_normal((2, count, *shape))) / frequency**2, shape
+    )
+    return (drawn[0] * np.exp(drawn[1] / (2 * drawn[1].std()))).astype(np.float32)
+
+
 def field(path, variable):
     import xarray as xr
 

@@ -85,12 +85,14 @@ WIDE_BASELINES = {name: steps for name, steps in BASELINES.items() if name != "r
 
 
 def prepare(operation, path, scratch, split):
-    """What is no part of the time: the targets of a regression, and importing numba."""
+    """What is no part of the time: the targets of a regression, and loading compiled code."""
     spca = streampca()
     if operation == "regress":
         shape = (1600, 1600) if split else (spca.plan(path, 1).n_samples,)
         y = da.random.default_rng(0).standard_normal(shape, chunks=2**20)
         spca.write(y, scratch / "y.npy")
+    if operation in ("compress", "decompress", "slice"):
+        spca.compress(inputs.rows(0, 2000, 64), scratch / "first.zarr", max_error=1)
     if operation == "smooth":
         import streampca.kernels.smoothing_loops as _  # noqa: F401
 
