@@ -28,6 +28,8 @@ from streampca.options import Count
 SHORT_SIDE = 512
 """The most that a tile's shorter side may be: its eigenproblem must stay cheap."""
 TILE_VALUES = 4_500_000
+_HURRIED_FROM = 2**25
+"""Values in a variable."""
 _ENCODING_BYTES = 36
 """For each value of a chunk, while it is encoded."""
 
@@ -89,6 +91,7 @@ class _BoundedArray(ChunkedArray):
         inside = tuple(slice(0, n) for n in extent(box))
         request = self.bounded.request(self.cell, inside)
         request = replace(request, count=self.count, vectors=self._vectors_for(box))
+        request = replace(request, hurried=math.prod(self.shape) >= _HURRIED_FROM)
         chunk, encoded = empty_chunk(self.cell, self.dtype, 0).with_values(inside, block, request)
         send(partial(self._file(box).write, chunk.written()))
         return {

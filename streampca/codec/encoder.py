@@ -23,24 +23,37 @@ from streampca.kernels.buffers import Array, cached_rows, result_dtype, runs
 
 _THOROUGH_BELOW = 2**20
 """Values. A smaller piece is searched longer."""
+_TRIED_VALUES = 2**17
 _OVERSHOOT = 0.6
 """Steps by which an end of the range is aimed beyond it, so that it is clipped back exactly."""
 _HARDLY_SMALLER = 0.5
 """A piece that keeps this share of its bytes may be smaller if it is stored exactly."""
 
 
+def _feature_axes(values: Array, request: Request) -> tuple[int, ...]:
+    """The last axis or the first: whichever makes a box from the middle smaller."""
+    if values.ndim < 3:
+        return (values.ndim - 1,)
+    side = round(_TRIED_VALUES ** (1 / values.ndim))
+    box = values[*(slice(max(n - side, 0) // 2, (n + side) // 2) for n in values.shape)]
+
+    def size(axes: tuple[int, ...]) -> int:
+        return len(encode(box, replace(request, feature_axes=axes, hurried=True)).content)
+
+    return min((values.ndim - 1,), tuple(range(1, values.ndim)), key=size)
+
+
 def encode(values: Array, request: Request, earlier: Earlier | None = None) -> Encoded:
     """What fits no lattice, or would gain nothing by one, is stored exactly."""
     values = values.view(np.uint8) if values.dtype.kind == "b" else values
-    shape, last = values.shape, (values.ndim - 1,)
-    given = [request.feature_axes] if request.feature_axes is not None else [last, (0,)]
-    foldings = list(dict.fromkeys(Folding.between(shape, axes) for axes in given))
+    axes = _feature_axes(values, request) if request.feature_axes is None else request.feature_axes
+    folding = Folding.between(values.shape, axes)
     with np.errstate(all="ignore"):
-        found = [x for each in foldings if (x := _on_lattice(values, each, request, earlier))]
-    hardly_smaller = all(len(each.content) > _HARDLY_SMALLER * values.nbytes for each in found)
-    if not found or (hardly_smaller and request.count is None):
-        found.append(Encoded(piece.exactly(values, foldings[0])))
-    return min(found, key=lambda each: len(each.content))
+        found = _on_lattice(values, folding, request, earlier)
+    if found and (len(found.content) < _HARDLY_SMALLER * values.nbytes or request.count):
+        return found
+    exact = Encoded(piece.exactly(values, folding))
+    return min(exact, found or exact, key=lambda each: len(each.content))
 
 
 def _smooth_over(steps: Array, folding: Folding, alike: bool) -> None:
@@ -102,7 +115,7 @@ def _directions(target: Target, request: Request) -> Array | None:
 
 
 def _coded(target: Target, request: Request) -> Coded:
-    thorough, count = target.steps.size < _THOROUGH_BELOW, request.count
+    thorough, count = target.steps.size < _THOROUGH_BELOW and not target.hurried, request.count
     if not isinstance(count, int | float) and request.vectors is None:
         return methods.smallest(target, thorough)
     vectors = _directions(target, request)
@@ -157,7 +170,7 @@ def _on_lattice(
         odd = np.union1d(odd, np.flatnonzero((matrix == 0) & np.signbit(matrix)))
 
     target = _target(matrix, Frame(folding, lattice, marks, None), odd, earlier)
-    frame, coded = target.frame, _coded(target, request)
+    frame, coded = target.frame, _coded(replace(target, hurried=request.hurried), request)
     terms = [*coded.terms, frame.recalled(earlier)]
     places, max_error, squared_error = _check(matrix, frame, terms, bound, odd)
     exceptions, prediction = Exceptions(places, matrix.take(places)), coded.body.prediction

@@ -25,8 +25,6 @@ _QUIET, _QUIETEST = float32(2**-8), 4 * (127 - 8)
 """This is added to every size. The leading bits of that float are those of context 0."""
 _SPAN, _FIRST_SPAN = 64, 8
 """So many values of a row get their contexts together."""
-_MIXES = np.array([[0, 0, 0, 0, 64], [10, 8, 0, 0, 16], [6, 6, 4, 9, 9]], float32) / float32(64)
-"""For the first row, the first slice and the rest: the weights of the means in `_contexts`."""
 
 
 def _prior(context: int) -> list[int]:
@@ -73,8 +71,8 @@ def _plain_part(token: int, shift: int) -> tuple[int, int]:
 
 @compiled_exactly
 def walk(
-    decoding: bool, values: Array, skipped: Array, shape: Array, words: Array, bits: Array,
-    states: Array,
+    decoding: bool, values: Array, skipped: Array, shape: Array, mixes: Array, words: Array,
+    bits: Array, states: Array,
 ) -> tuple[int, int]:  # fmt: skip
     """Go through a flat volume. Gives how many `words`, and how many of the `bits`, were used.
 
@@ -100,8 +98,8 @@ def walk(
                 uint64((s * height + i) * width),
                 uint64(i * stride),
             )
-            w_above, w_column, w_before = _MIXES[kind, 0], _MIXES[kind, 1], _MIXES[kind, 2]
-            w_place, below = _MIXES[kind, 3], at + uint64(stride + 1)
+            w_above, w_column, w_before = mixes[kind, 0], mixes[kind, 1], mixes[kind, 2]
+            w_place, below = mixes[kind, 3], at + uint64(stride + 1)
             for j in range(uint64(width)):
                 up = above[j] + above[j + two] + (above[j + one] + above[j + one])
                 back = (
@@ -114,7 +112,7 @@ def walk(
 
             span = _SPAN if kind else _FIRST_SPAN
             for begin in range(0, width, span):
-                end, part, total, count = min(begin + span, width), _MIXES[kind, 4] * recent, 0, 0
+                end, part, total, count = min(begin + span, width), mixes[kind, 4] * recent, 0, 0
                 if seen >= due:
                     _rebuild(counts, dealt, slots, lookup)
                     due = seen + min(seen >> 2, 2**13)

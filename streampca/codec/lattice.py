@@ -76,7 +76,8 @@ class Lattice:
 
 def _is_whole(values: Array) -> bool:
     """Gaps do not count against it."""
-    return not (np.abs(np.rint(values) - values) > 0).any()
+    parts = np.array_split(values.ravel(), values.size // 2**16 + 1)
+    return not any((np.abs(np.rint(part) - part) > 0).any() for part in parts)
 
 
 def _median(values: Array, axis: int | None) -> Array:

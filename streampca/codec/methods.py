@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,13 +25,18 @@ _LONGEST_SHORT_SIDE = 1024
 """Beyond it the eigenproblem would take longer than all the rest."""
 _FEW_MAPS = 16
 """More than so many gain more from components than from a wavelet alone."""
-_LEAST_GAIN = 0.05
+_LEAST_GAIN = 0.08
 """The share of the bits that neighbours must seem to save, to be worth their time."""
-_LOOSE_BITS = 1.6
+_LOOSE_BITS = 1.3
 """A value that takes more after neighbours would gain nothing from a wavelet."""
 _TRIAL_SHARE, _LEAST_TRIAL = 24, 2**16
 """A trial codes one in so many values, and at least so many."""
-_COARSER = 1.4
+_WORTH = 0.98
+"""In a large piece, another method must promise this share of the bytes. It takes longer."""
+_HURRIED_WORTH = 0.8
+"""In a hurry, components are not even tried unless they could take as little as this."""
+_NEAR, _COARSER = 1.2, 1.4
+"""A method that takes less than so many times the bytes is tried with steps so much coarser."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Target:
     """A matrix, less what the history predicts, with its gaps smoothed over."""
     share: float = 1
     """Of the piece. A trial has less than all."""
+    hurried: bool = False
 
     @property
     def volume(self) -> Array:
@@ -112,11 +119,14 @@ def coded(target: Target, method: Method) -> Coded:
     frame, prediction = target.frame, _prediction(target, method)
     predicted, skipped = frame.predicted(prediction), frame.marks.mask
     left = target if predicted is None else replace(target, steps=target.steps - predicted)
-    glance, neighbours = None if isinstance(prediction, Waves) else left.glance, None
+    # What components leave is nearly white, and is seldom worth a look.
+    careful = target.share == 1 and not target.hurried
+    looked_at = prediction is None or (isinstance(prediction, LowRank) and careful)
+    glance, neighbours = left.glance if looked_at else None, None
     if glance and _bits(glance)[1] < (1 - _LEAST_GAIN) * _bits(glance)[0] - 0.02:
         study = Study.of(left.volume, skipped, frame.lattice.snaps) if target.share == 1 else None
         with suppress(Damage):
-            fitted = (study or glance).fitted()
+            fitted = (study or glance).fitted(left.volume if careful else None, skipped)
             (codes, levels), neighbours = (
                 fitted.quantised(left.volume, skipped, frame.lattice),
                 fitted,
@@ -134,15 +144,15 @@ def coded(target: Target, method: Method) -> Coded:
     return Coded(method, body, content, [levels.reshape(target.steps.shape), predicted], size)
 
 
-def _promising(target: Target, thorough: bool) -> list[Method]:
-    """Those that a glance at the piece does not rule out."""
-    bits, width = min(_bits(target.glance)) if target.glance else np.inf, min(target.steps.shape)
-    found: list[Method] = [None]
-    if bits < _LOOSE_BITS and len(target.volume) <= _FEW_MAPS:
+def _promising(target: Target, bits: float, thorough: bool) -> list[Method]:
+    """Those that could beat the `bits` that each value takes without them."""
+    loose, found = bits < _LOOSE_BITS, list[Method]()
+    if loose and len(target.volume) <= _FEW_MAPS:
         found.append(InWaves(1.25))
-    if 1 < width <= _LONGEST_SHORT_SIDE:
+    if 1 < min(target.steps.shape) <= _LONGEST_SHORT_SIDE:
         sample = Sample.of(target.maps, thorough)
-        if bits < _LOOSE_BITS or sample.bits < (1.1 * bits + 0.3 if thorough else bits):
+        enough = _HURRIED_WORTH * bits if target.hurried else bits + (0.5 if thorough else -0.1)
+        if sample.bits < enough or loose:
             short, _ = target.frame.folding.short_and_long
             found.append(Components.of(target.maps, sample, short, None, None, thorough))
     return found
@@ -150,27 +160,29 @@ def _promising(target: Target, thorough: bool) -> list[Method]:
 
 def smallest(target: Target, thorough: bool) -> Coded:
     """A `thorough` search codes all of the piece by each method."""
-    methods = _promising(target, thorough)
-    if len(methods) == 1:
-        return coded(target, None)
     trial = target if thorough else target.for_trials()
 
-    def better(best: Coded, method: Method) -> Coded:
-        with suppress(Damage):
-            return min(best, coded(trial, method), key=lambda each: each.size)
-        return best
+    def tried(methods: Iterable[Method]) -> Iterator[Coded]:
+        for method in methods:
+            with suppress(Damage):
+                yield coded(trial, method)
+
+    def size(each: Coded) -> float:
+        return each.size
 
     best = coded(trial, None)
-    for method in methods[1:]:
-        best = better(best, method)
-    # The step was only estimated. It matters most where values take few bits.
-    if best.method and 8 * best.size < _LOOSE_BITS * target.steps.size:
-        for _ in range(3):
-            before = best
-            assert before.method is not None
-            step = round(64 * before.method.step * _COARSER) / 64
-            if (best := better(best, replace(before.method, step=step))) is before:
+    bits = 8 * best.size / target.steps.size
+    if rival := min(tried(_promising(target, bits, thorough)), key=size, default=None):
+        # Its step was only estimated. That matters where values take few bits.
+        for _ in range(
+            3 if (thorough or bits < _LOOSE_BITS) and rival.size < _NEAR * best.size else 0
+        ):
+            assert rival.method is not None
+            coarser = replace(rival.method, step=round(64 * rival.method.step * _COARSER) / 64)
+            before, rival = rival, min([rival, *tried([coarser])], key=size)
+            if rival is before:
                 break
+        best = rival if rival.size < best.size * (1 if thorough else _WORTH) else best
     if trial is target:
         return best
     with suppress(Damage):

@@ -53,11 +53,14 @@ def run(
     depth, height, width = codes.shape
     sums, masked, real = np.empty(width + LANES, levels.dtype), skipped.size > 0, levels.dtype.type
     bands, zones = row_zones[-1] + 1, len(column_cuts) - 1
+    of_slices = min(depth, 3) * bands * zones * _TAPS  # Where the weights of single slices begin.
     for s in range(depth):
         for i in range(height):
             start, left, far_left = margin + (s * height + i) * width, real(0), real(0)
             for zone in range(zones):
-                own = ((min(s, 2) * bands + row_zones[i]) * zones + zone) * len(offsets)
+                own = ((min(s, 2) * bands + row_zones[i]) * zones + zone) * _TAPS
+                if of_slices < len(weights) and s >= 2 and 2 <= i < height - 2 and zone == 2:
+                    own = of_slices + (s - 2) * _TAPS
                 begin, end = column_cuts[zone], column_cuts[zone + 1]
                 at, count = start + begin, np.uint64(end - begin)
                 if count > 2:

@@ -1,7 +1,8 @@
 """Predicting each value of a volume from 46 that are decoded before it.
 
 They lie in its own slice and in the two before. Near an edge some are missing, and far-apart rows
-may behave differently, so each *zone* of the volume has weights of its own.
+may behave differently, so each *zone* of the volume has weights of its own. So may the inside
+of each slice: the bands of a spectrum differ much in their noise.
 """
 
 from __future__ import annotations
@@ -25,7 +26,9 @@ TAPS = np.array(sorted(_BEHIND, key=lambda x: (x[:2] != (0, 0), np.dot(x, x), x)
 _MOST_BANDS, _BAND_SAMPLES, _BAND_VALUES = 4, 2**11, 2**15
 """The inner rows are cut into bands, each fitted on so many samples, and of so many values."""
 _LEAST_VALUES = 2**9
-_MOST_PLACES = 40
+_MOST_PLACES, _SLICE_PLACES = 40, 6
+_UNEVEN, _SLICE_SAMPLES, _PRIOR = 0.05, 2**12, 0.1
+"""Slices that differ by more get weights from at most so many samples, and a trace of the rest."""
 _ROUNDING = 1 / 12
 """The variance that quantising adds to each neighbour."""
 
@@ -51,6 +54,8 @@ class Neighbours:
     tap_places: Array
     zone_places: Array
     """The binary places of a weight are those of its tap and of its zone together."""
+    slice_weights: Array
+    """(slices from the third on, taps), or none. All their zones have `_SLICE_PLACES`."""
 
     def _levels(
         self, values: Array | None, codes: Array, skipped: Array, lattice: Lattice
@@ -63,6 +68,10 @@ class Neighbours:
             inside[...] = values
         places = self.tap_places + self.zone_places
         weights = np.ldexp(self.weights.astype(levels.dtype), -places).ravel()
+        of_slices = np.ldexp(
+            self.slice_weights.astype(levels.dtype), -self.tap_places - _SLICE_PLACES
+        )
+        weights = np.concatenate([weights, of_slices.ravel()])
         zoning = np.repeat(np.arange(len(row_cuts) - 1), np.diff(row_cuts)), column_cuts
         encoding, snap = values is not None, lattice.snaps
         if not neighbour_loops.run(
@@ -82,17 +91,21 @@ class Neighbours:
     def written(self) -> bytes:
         places = np.concatenate([self.tap_places, self.zone_places.ravel()])
         weights = self.weights.reshape(len(self.weights), -1, len(TAPS))
-        return numbers(self.bands) + entropy.encode(places[None, None]) + entropy.encode(weights)
+        changes = np.diff(self.slice_weights, axis=0, prepend=0)[None]
+        volumes = map(entropy.encode, (places[None, None], weights, changes))
+        return numbers(self.bands, len(self.slice_weights) > 0) + b"".join(volumes)
 
     @classmethod
     def read(cls, fields: Fields, shape: Shape) -> Neighbours | None:
         if not (bands := fields.number(_MOST_BANDS)):
             return None
+        slices = max(shape[0] - 2, 0) * fields.number(1)
         s, r, c = (len(each) - 1 for each in _cuts(shape, bands))
         places = entropy.decode(fields, (1, 1, len(TAPS) + s * r * c)).ravel()
         of_taps, of_zones = np.split(places.clip(-_MOST_PLACES, _MOST_PLACES), [len(TAPS)])
         weights = entropy.decode(fields, (s, r * c, len(TAPS))).reshape(s, r, c, -1)
-        return cls(shape, bands, weights, of_taps, of_zones.reshape(s, r, c, 1))
+        slice_weights = entropy.decode(fields, (1, slices, len(TAPS)))[0].cumsum(axis=0)
+        return cls(shape, bands, weights, of_taps, of_zones.reshape(s, r, c, 1), slice_weights)
 
 
 def _inside(first: Array, last: Array, shape: Shape) -> Array:
@@ -119,6 +132,8 @@ class Study:
     """Of what the prediction leaves."""
     left: Array
     """(2, samples) the values themselves, and what the prediction leaves of them."""
+    unevenness: float
+    """How much more the error's size differs between slices than it would by chance."""
 
     @classmethod
     def of(cls, values: Array, skipped: Array, snap: bool, quick: bool = False) -> Study | None:
@@ -127,7 +142,7 @@ class Study:
         first = np.minimum(2, np.subtract(shape, 1))
         last = np.maximum(np.subtract(shape, [1, 3, 3]), first)
         bands = 1 if quick else min(values.size // _BAND_VALUES, shape[1] // 8, _MOST_BANDS) or 1
-        count = min(_BAND_SAMPLES * (1 if quick else max(bands, 4)), values.size)
+        count = min(_BAND_SAMPLES * (1 if quick else _MOST_BANDS), values.size)
         at = np.random.default_rng(0).integers(first, last + 1, (count, 3))
         at = at[skipped[*at.T] == 0] if skipped.size else at
         if len(at) < _LEAST_VALUES:
@@ -151,11 +166,72 @@ class Study:
         band = (flat // shape[2] % shape[1] - first[1]) * bands // (last[1] - first[1] + 1)
         parts = (weighted[band == number] for number in range(bands))
         products = [(np.dot(x.T, x) + 50 * pooled) / (len(x) + 50) for x in parts]
+        slices, sizes = flat // (shape[1] * shape[2]), np.log(np.abs(left) + deviation / 4)
+        counts, sums = np.bincount(slices), np.bincount(slices, sizes - sizes.mean())
+        between = (sums**2 / np.maximum(counts, 1)).sum() - np.count_nonzero(counts) * sizes.var()
+        unevenness = 0.0 if quick else between / len(sizes) / (sizes.var() or 1)
         noisy = left + np.sqrt(12 * noise * np.dot(weights, weights)) * (flat * 0.618 % 1 - 0.5)
-        return cls(shape, np.array(products), noise, deviation, np.stack([samples[:, -1], noisy]))
+        return cls(
+            shape,
+            np.array(products),
+            noise,
+            deviation,
+            np.stack([samples[:, -1], noisy]),
+            unevenness,
+        )
 
-    def fitted(self) -> Neighbours:
-        """Each zone's weights, as precise as the number of its values makes worth while."""
+    def _slice_weights(self, values: Array | None, skipped: Array, tap_places: Array) -> Array:
+        """None at all, unless they promise to save bits."""
+        (depth, height, width), none = self.shape, np.zeros((0, len(TAPS)), np.int32)
+        if (
+            depth < 8
+            or min(height, width) < 8
+            or height * width < 2**12
+            or self.unevenness < _UNEVEN
+        ):
+            return none
+        if values is None:
+            return none
+        rng, run = (
+            np.random.default_rng(0),
+            4,
+        )  # Short runs are quicker to gather than single values.
+        rows, columns = rng.integers(
+            2, [height - 2, width - 1 - run], (min(_SLICE_SAMPLES, height * width // 6) // run, 2)
+        ).T
+        places = np.add.outer(rows * width + columns, np.arange(run)).ravel()
+        near = 2 * height * width + places - np.append(_offsets(self.shape), 0)[:, None]
+        products, flat = np.empty((depth - 2, len(near), len(near))), values.ravel()
+        for number, product in enumerate(products):
+            samples = flat[number * height * width :].take(near).astype(np.float64)
+            samples = (
+                samples[:, skipped[number + 2].ravel()[places] == 0] if skipped.size else samples
+            )
+            np.dot(samples, samples.T, out=product)
+        pooled = self.products.mean(axis=0)
+        products = (products + _PRIOR * pooled) / (len(places) + _PRIOR)
+        usable = np.ones(len(TAPS), bool)
+        units = np.ldexp(1.0, -tap_places - _SLICE_PLACES)
+        own, common = (
+            whole_weights(_ridged(each, usable, self.noise), each[..., :-1, -1], units)
+            for each in (products, pooled[None])
+        )
+
+        def bits(weights: Array) -> float:
+            mix = np.pad(weights * units, [(0, 0), (0, 1)], constant_values=-1)[..., None]
+            variance = (mix * (products @ mix)).sum(axis=1) + self.noise * (mix[:, :-1] ** 2).sum(
+                axis=1
+            )
+            return float(np.log2(1 + 17 * np.abs(variance)).mean() / 2)
+
+        by_chance, stored = 1.5 * len(TAPS) / len(places), 5 * len(TAPS) / (height * width)
+        return own if bits(own) + by_chance * min(bits(own), 1) + stored < bits(common) else none
+
+    def fitted(self, values: Array | None, skipped: Array) -> Neighbours:
+        """Each zone's weights, as precise as the number of its values makes worth while.
+
+        Given the `values`, single slices may get weights too.
+        """
         bands, cuts = len(self.products), _cuts(self.shape, len(self.products))
         first, ends = (
             np.stack(np.meshgrid(*(each[part] for each in cuts), indexing="ij"), axis=-1)
@@ -177,4 +253,11 @@ class Study:
             products[..., :-1, -1] * usable,
             np.ldexp(1.0, -tap_places - zone_places),
         )
-        return Neighbours(self.shape, bands, weights, tap_places, zone_places)
+        return Neighbours(
+            self.shape,
+            bands,
+            weights,
+            tap_places,
+            zone_places,
+            self._slice_weights(values, skipped, tap_places),
+        )

@@ -16,6 +16,8 @@ class Request:
     count: Count = None
     vectors: Array | None = None
     """(k, features) in the data's units: the directions to use."""
+    hurried: bool = False
+    """Whether it is one of many pieces, which makes the last few percent not worth their time."""
 
 
 @dataclass(frozen=True)

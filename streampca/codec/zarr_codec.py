@@ -72,8 +72,8 @@ class Codec(ArrayBytesCodec, ArrayBytesCodecPartialDecodeMixin, ArrayBytesCodecP
         Every value comes back within this; 0 is lossless. A list has one for each feature, along
         an axis that the chunks do not cut.
     feature_axes : int or list of int, optional
-        The axes that describe one sample, such as the bands. Left out, each chunk tries its last
-        axis and its first, and takes what is smaller.
+        The axes that describe one sample, such as the bands. Left out, each chunk takes its last
+        axis or all but its first, whichever makes a sample of it smaller.
 
     Examples
     --------

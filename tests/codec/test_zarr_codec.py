@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import streampca as spca
 from streampca.codec.fields import Damage
 from tests.codec.test_bound import size, within
-from tests.support import ROOT, field, refused
+from tests.support import ROOT, field, low_rank, refused
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("ignore:Consolidated")]
 
@@ -73,6 +73,15 @@ def test_the_bound_holds_after_any_writes(seed):
         array[box] = values[box] = new[box]
     within(back := array[:], values, bound)
     assert (back[values == 0] == 0).all()
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+def test_the_feature_axes_are_chosen_from_the_chunk(order):
+    values = low_rank(40 * 40, 30, noise=0.01).reshape(40, 40, 30).transpose(order)
+    for name, axes in ("chosen", None), ("right", order.index(2)), ("wrong", 2 - order.index(2)):
+        options = {"serializer": spca.Codec(0.05, axes), "compressors": None}
+        zarr.create_array(name, data=values, chunks=values.shape, **options)
+    assert size("chosen") == size("right") < size("wrong") / 2
 
 
 def test_what_is_overwritten_takes_no_room():
