@@ -28,7 +28,7 @@ def encoding(**more):
 
 def test_xarray_reads_a_store_without_importing_streampca_first():
     spca.compress(field(), "small.zarr", max_error=0.05, sample_dims="time")
-    code = "import xarray as xr; xr.open_zarr('small.zarr').to_netcdf('plain.nc')"
+    code = "import xarray as xr; xr.open_zarr('small.zarr').sst.to_netcdf('plain.nc')"
     subprocess.run([sys.executable, "-W", "error:Failed to open Zarr", "-c", code], check=True)
     back = xr.load_dataarray("plain.nc")
     xr.testing.assert_equal(back.copy(data=field().values), field())

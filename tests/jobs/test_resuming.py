@@ -83,9 +83,8 @@ def test_every_solver_carries_on_after_a_kill(here, shape, chunks, solver):
     whole = results()
     shutil.rmtree("out")
     assert (status, stopping.finish(path, here / "in.zarr/c", total - 4)[0]) == (0, -signal.SIGKILL)
-    with Opens(here / "in.zarr/c") as reads:
-        spca.run(path)
-    assert sum(reads.values()) < 0.55 * total and results() == whole
+    status, again = stopping.finish(path, here / "in.zarr/c")
+    assert status == 0 and again < 0.55 * total and results() == whole
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

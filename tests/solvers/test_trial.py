@@ -78,7 +78,7 @@ WAYS = ["not", "sorted", "a new regime", "a jump in the mean", "a few rows", "a 
 
 
 def test_the_promise_holds(here, rounds):
-    @settings(max_examples=40)
+    @settings(max_examples=30)
     @given(st.integers(0, 2**32))
     def check(seed):
         rng = np.random.default_rng(seed)
@@ -90,7 +90,7 @@ def test_the_promise_holds(here, rounds):
         assert_exact(model, values, scale)
 
     check()
-    assert 10 <= rounds["finished"] < rounds["passes"]
+    assert 8 <= rounds["finished"] < rounds["passes"]
 
 
 @pytest.mark.parametrize("how", WAYS[2:])

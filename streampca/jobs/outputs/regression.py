@@ -43,7 +43,7 @@ class RegressionOutput(ArrayOutput, RegressOptions):
         result = xr.Dataset({"prediction": found.predict(materials.data)})
         if format_to_write(draft.location).holds == "variables":
             result["cv_rmse"] = found.cv_rmse
-        predictions = array_output(result, draft, self.dtype)
+        predictions = array_output(result, draft, self.dtype, self.append_dim)
 
         def finish(figures: list[Figures], made: Json) -> Json:
             predictions.finish(figures, made)
