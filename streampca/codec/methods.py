@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,9 +14,9 @@ from streampca.codec import wavelet
 from streampca.codec.components import Components, Sample, middle
 from streampca.codec.fields import Damage
 from streampca.codec.folding import Folding
-from streampca.codec.neighbours import Study
+from streampca.codec.neighbours import Neighbours, Study
 from streampca.codec.piece import Body, Frame, Prediction
-from streampca.codec.prediction import LowRank, Waves
+from streampca.codec.prediction import STEP_UNITS, LowRank, Waves
 from streampca.codec.search import residual_bits
 from streampca.kernels.buffers import Array
 
@@ -25,8 +24,8 @@ _LONGEST_SHORT_SIDE = 1024
 """Beyond it the eigenproblem would take longer than all the rest."""
 _FEW_MAPS = 16
 """More than so many gain more from components than from a wavelet alone."""
-_LEAST_GAIN = 0.08
-"""The share of the bits that neighbours must seem to save, to be worth their time."""
+_LEAST_GAIN, _LEAST_BITS = 0.08, 0.02
+"""Neighbours must seem to save this share of the bits, and so many more for each value."""
 _LOOSE_BITS = 1.3
 """A value that takes more after neighbours would gain nothing from a wavelet."""
 _TRIAL_SHARE, _LEAST_TRIAL = 24, 2**16
@@ -35,6 +34,7 @@ _WORTH = 0.98
 """In a large piece, another method must promise this share of the bytes. It takes longer."""
 _HURRIED_WORTH = 0.8
 """In a hurry, components are not even tried unless they could take as little as this."""
+_FIRST_STEP, _MOST_COARSENINGS = 1.25, 3
 _NEAR, _COARSER = 1.2, 1.4
 """A method that takes less than so many times the bytes is tried with steps so much coarser."""
 
@@ -49,6 +49,10 @@ class Target:
     share: float = 1
     """Of the piece. A trial has less than all."""
     hurried: bool = False
+
+    @property
+    def careful(self) -> bool:
+        return self.share == 1 and not self.hurried
 
     @property
     def volume(self) -> Array:
@@ -109,36 +113,41 @@ def _prediction(target: Target, method: Method) -> Prediction:
     return method.prediction(target) if method else None
 
 
-def _bits(glance: Study) -> tuple[float, float]:
-    """For each value: without neighbours, and with them."""
-    return residual_bits(glance.left[:1]), residual_bits(glance.left[1:])
+def _neighbours_for(left: Target) -> Neighbours | None:
+    """If a glance says that they are worth their time."""
+    if (glance := left.glance) is None:
+        return None
+    without, with_them = (residual_bits(each[None]) for each in glance.left)
+    if with_them > (1 - _LEAST_GAIN) * without - _LEAST_BITS:
+        return None
+    skipped, snap = left.frame.marks.mask, left.frame.lattice.snaps
+    study = Study.of(left.volume, skipped, snap) if left.share == 1 else None
+    return (study or glance).fitted(left.volume if left.careful else None, skipped)
+
+
+def _body(left: Target, prediction: Prediction) -> tuple[Body, Array]:
+    """For what the prediction has `left`. Also gives the levels that it decodes to."""
+    # What components leave is nearly white, and what a wavelet leaves is nearly all 0.
+    worth_a_look = prediction is None or (isinstance(prediction, LowRank) and left.careful)
+    if worth_a_look and (neighbours := _neighbours_for(left)):
+        with suppress(Damage):
+            frame = left.frame
+            codes, levels = neighbours.quantised(left.volume, frame.marks.mask, frame.lattice)
+            return Body(prediction, neighbours, codes), levels
+    codes = np.empty(left.volume.shape, np.int32)
+    np.rint(left.volume, out=codes, casting="unsafe")
+    return Body(prediction, None, codes), codes
 
 
 def coded(target: Target, method: Method) -> Coded:
-    """Neighbours predict what the method leaves, if they can."""
-    frame, prediction = target.frame, _prediction(target, method)
-    predicted, skipped = frame.predicted(prediction), frame.marks.mask
+    """`Damage` means that the method's numbers are too large for the format."""
+    prediction = _prediction(target, method)
+    predicted = target.frame.predicted(prediction)
     left = target if predicted is None else replace(target, steps=target.steps - predicted)
-    # What components leave is nearly white, and is seldom worth a look.
-    careful = target.share == 1 and not target.hurried
-    looked_at = prediction is None or (isinstance(prediction, LowRank) and careful)
-    glance, neighbours = left.glance if looked_at else None, None
-    if glance and _bits(glance)[1] < (1 - _LEAST_GAIN) * _bits(glance)[0] - 0.02:
-        study = Study.of(left.volume, skipped, frame.lattice.snaps) if target.share == 1 else None
-        with suppress(Damage):
-            fitted = (study or glance).fitted(left.volume if careful else None, skipped)
-            (codes, levels), neighbours = (
-                fitted.quantised(left.volume, skipped, frame.lattice),
-                fitted,
-            )
-    if neighbours is None:
-        codes = levels = np.rint(
-            left.volume, out=np.empty(left.volume.shape, np.int32), casting="unsafe"
-        )
-    body = Body(prediction, neighbours, codes)
-    content, once = body.written(skipped), 0
-    if target.share < 1:
-        once += len(neighbours.written()) if neighbours else 0
+    body, levels = _body(left, prediction)
+    content, once = body.written(target.frame.marks.mask), 0
+    if target.share < 1:  # These parts do not grow with the piece.
+        once += len(body.neighbours.written()) if body.neighbours else 0
         once += len(prediction.basis.maps.written()) if isinstance(prediction, LowRank) else 0
     size = once + (len(content) - once) / target.share
     return Coded(method, body, content, [levels.reshape(target.steps.shape), predicted], size)
@@ -148,7 +157,7 @@ def _promising(target: Target, bits: float, thorough: bool) -> list[Method]:
     """Those that could beat the `bits` that each value takes without them."""
     loose, found = bits < _LOOSE_BITS, list[Method]()
     if loose and len(target.volume) <= _FEW_MAPS:
-        found.append(InWaves(1.25))
+        found.append(InWaves(_FIRST_STEP))
     if 1 < min(target.steps.shape) <= _LONGEST_SHORT_SIDE:
         sample = Sample.of(target.maps, thorough)
         enough = _HURRIED_WORTH * bits if target.hurried else bits + (0.5 if thorough else -0.1)
@@ -158,33 +167,35 @@ def _promising(target: Target, bits: float, thorough: bool) -> list[Method]:
     return found
 
 
+def _best_of(trial: Target, methods: list[Method]) -> Coded | None:
+    found = []
+    for method in methods:
+        with suppress(Damage):
+            found.append(coded(trial, method))
+    return min(found, key=lambda each: each.size, default=None)
+
+
+def _coarsened(trial: Target, best: Coded) -> Coded:
+    """A method's first step is only an estimate, and is usually too fine."""
+    for _ in range(_MOST_COARSENINGS):
+        assert best.method is not None
+        step = round(STEP_UNITS * best.method.step * _COARSER) / STEP_UNITS
+        coarser = _best_of(trial, [replace(best.method, step=step)])
+        if coarser is None or coarser.size >= best.size:
+            break
+        best = coarser
+    return best
+
+
 def smallest(target: Target, thorough: bool) -> Coded:
     """A `thorough` search codes all of the piece by each method."""
     trial = target if thorough else target.for_trials()
-
-    def tried(methods: Iterable[Method]) -> Iterator[Coded]:
-        for method in methods:
-            with suppress(Damage):
-                yield coded(trial, method)
-
-    def size(each: Coded) -> float:
-        return each.size
-
     best = coded(trial, None)
     bits = 8 * best.size / target.steps.size
-    if rival := min(tried(_promising(target, bits, thorough)), key=size, default=None):
-        # Its step was only estimated. That matters where values take few bits.
-        for _ in range(
-            3 if (thorough or bits < _LOOSE_BITS) and rival.size < _NEAR * best.size else 0
-        ):
-            assert rival.method is not None
-            coarser = replace(rival.method, step=round(64 * rival.method.step * _COARSER) / 64)
-            before, rival = rival, min([rival, *tried([coarser])], key=size)
-            if rival is before:
-                break
+    if rival := _best_of(trial, _promising(target, bits, thorough)):
+        if (thorough or bits < _LOOSE_BITS) and rival.size < _NEAR * best.size:
+            rival = _coarsened(trial, rival)
         best = rival if rival.size < best.size * (1 if thorough else _WORTH) else best
     if trial is target:
         return best
-    with suppress(Damage):
-        return coded(target, best.method)
-    return coded(target, None)
+    return _best_of(target, [best.method]) or coded(target, None)

@@ -19,7 +19,7 @@ from streampca.kernels.buffers import Array
 
 SCALE_STEPS = 4
 """Scales are 4, 5, 6 or 7 times a power of two: so many codes to each doubling."""
-_STEP_UNITS = 64
+STEP_UNITS = 64
 """Steps are stored in sixty-fourths."""
 _MOST_PLACES, _MOST_SCALE = 48, 255
 DEAD_ZONE = 0.38
@@ -59,12 +59,12 @@ class Waves:
         return self.times(1).reshape(folding.matrix)
 
     def written(self) -> bytes:
-        head = numbers(bit_set(self.axes), round(self.step * _STEP_UNITS))
+        head = numbers(bit_set(self.axes), round(self.step * STEP_UNITS))
         return head + entropy.encode(self.codes)
 
     @classmethod
     def read(cls, fields: Fields, shape: entropy.Shape) -> Waves:
-        axes, step = fields.members(3), fields.number(2**32) / _STEP_UNITS
+        axes, step = fields.members(3), fields.number(2**32) / STEP_UNITS
         return cls(axes, step, entropy.decode(fields, shape))
 
 

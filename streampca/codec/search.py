@@ -25,7 +25,7 @@ _BINS, _KINDS = 256, 4
 
 
 class Maps(NamedTuple):
-    """Along one side of a tile, as they would be quantised."""
+    """Along one side of a piece, as they would be quantised."""
 
     values: Array
     """(k, places)"""

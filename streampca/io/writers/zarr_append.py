@@ -39,6 +39,8 @@ from streampca.options import OpenOptions
 
 Measure = Callable[[Array, Array], Figures]
 """Gets a block, and what the store will give back for it."""
+_PLAIN_WEIGHT, _LOSSY_WEIGHT = 3, 10
+"""The memory that storing a block takes, in blocks."""
 _TIMING = ("units", "calendar", "dtype")
 
 
@@ -148,11 +150,8 @@ class _Append:
     def growth(
         self, name: str, variable: xr.Variable, measure: Measure | None
     ) -> tuple[_Growth, Sink]:
-        folder, axis, start = (
-            self.store.folder_of(name),
-            variable.dims.index(self.dim),
-            self.old.sizes[self.dim],
-        )
+        folder, axis = self.store.folder_of(name), variable.dims.index(self.dim)
+        start = self.old.sizes[self.dim]
         stored, lossy = self.store.opened(folder), folder in self.store.bounds
         _refuse_other_numbers(name, variable, stored)
         shape = [n + start * (dim == self.dim) for dim, n in variable.sizes.items()]
@@ -169,9 +168,8 @@ class _Append:
         ends = np.cumsum(cuts[axis]) - start
         cuts[axis] = tuple(np.diff(ends[ends > 0], prepend=0).tolist())
         blocks = variable.chunk(-1).data if variable.chunks is None else variable.data
-        return growth, Sink(
-            [blocks.rechunk(tuple(cuts), method="tasks")], growth.store, 10 if lossy else 3
-        )
+        blocks = blocks.rechunk(tuple(cuts), method="tasks")
+        return growth, Sink([blocks], growth.store, _LOSSY_WEIGHT if lossy else _PLAIN_WEIGHT)
 
     def rewrite_times(self, names: list[str]) -> dict[str, Json]:
         """New dates may need finer units. Their chunks get other names than the old ones."""
