@@ -51,7 +51,7 @@ SUITES = {
     "operations": operations.every_input,
     "interfaces": interfaces.every_interface,
 }
-USUAL = ["tall", "slow", "both", "small", "network", "threads", "ratios", "codec"]
+USUAL = ["tall", "slow", "both", "small", "network", "threads"]
 """Those that run by default."""
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -126,7 +126,8 @@ def draw(curves, shares, path):
                 markersize=3,
                 label=who,
             )
-        axes.set(title=name, xlabel="bound, % of the range")
+        axes.set_title(name, fontsize=10)
+        axes.set(xlabel="bound, % of the range")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_major_formatter("{x:g}")
     panels[0].set_ylabel("bits per value")
@@ -173,7 +174,7 @@ def decompress(path):
 def speed(bench):
     ours, theirs = bench.folder / "ours.zarr", bench.folder / "sz3"
     for path in inputs.mirrored_pines(bench.folder), inputs.npy(bench.folder, 500_000, 256):
-        for share in SHARES:
+        for share in SHARES if bench.wants(path.stem) else ():
             case, bound = f"{path.stem} at {share:.2%}", share * float(np.ptp(np.load(path)))
             packing = (
                 bench.time(compress, path, ours, bound, repeat=2),
@@ -188,9 +189,9 @@ def speed(bench):
             for name, (mine, peer) in ("compress", packing), ("decompress", unpacking):
                 row(case, name, f"streampca {mine}", f"SZ3 {peer.seconds:.2f} s")
                 bench.target(f"{case}: {name} over SZ3", mine.seconds / peer.seconds, "≤", 1.5)
-        shutil.rmtree(theirs)
+        for folder in ours, theirs:
+            shutil.rmtree(folder, ignore_errors=True)
         bench.done_with(path)
-    shutil.rmtree(ours)
     _beside_sperr(bench)
 
 
@@ -223,7 +224,7 @@ def _first_use(scratch):
 def _beside_sperr(bench):
     for _, found, split in cases(bench):
         for (name, values), share in itertools.product(found.items(), SHARES):
-            if values.nbytes >= 5e6:
+            if values.nbytes >= 5e6 and bench.wants(name):
                 given = values, share * float(np.ptp(values)), split, bench.scratch
                 ours, peer = (
                     bench.time(_small, x, *given, repeat=3).seconds for x in ("streampca", "SPERR")

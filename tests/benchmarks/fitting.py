@@ -24,7 +24,8 @@ def _beside_scikit_learn(bench, case, path, k, exact):
     bench.target(f"{case}: eigenvalue error", error(ours, exact), "≤", 1e-5)
     bench.target(f"{case}: peak GB", ours.peak / GB, "≤", 0.8)
     right = {}
-    for solver in ("covariance_eigh", "randomized")[: 1 + (peers.stored(path).shape[1] > 256)]:
+    few_of_many = peers.stored(path).shape[1] > 16 * k
+    for solver in ("covariance_eigh", "randomized")[: 1 + few_of_many]:
         found = bench.time(peers.sklearn, path, k, solver, peer=True, repeat=3)
         show(case, f"scikit-learn, centred, {solver}", found, exact)
         if error(found, exact) <= 1e-3:

@@ -130,7 +130,10 @@ def mirrored_pines(folder):
     """400 MB of float32, by reflecting the cube across its edges."""
 
     def make(path):
-        np.save(path, np.pad(indian_pines().astype("f4"), [(0, 562)] * 2 + [(0, 0)], "symmetric"))
+        np.save(
+            path,
+            np.pad(indian_pines().astype("f4", order="C"), [(0, 562)] * 2 + [(0, 0)], "symmetric"),
+        )
 
     return made(folder / "pines.npy", 4e8, make)
 
