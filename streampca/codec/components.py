@@ -10,6 +10,7 @@ import numpy as np
 
 from streampca.codec import search, wavelet
 from streampca.codec.prediction import SCALE_STEPS, Basis, LowRank, Waves, scale_of
+from streampca.engine.grid import middle_box
 from streampca.kernels.buffers import Array
 from streampca.kernels.spectrum import count_for_share
 from streampca.options import Count
@@ -101,8 +102,7 @@ class Sample:
 def middle(shape: tuple[int, int], places: int) -> tuple[slice, ...]:
     """A box of about so many places in the middle of a map, as square as it can be."""
     rows = min(max(math.isqrt(places), -(-places // shape[1]), 2), shape[0])
-    lengths = rows, min(-(-places // rows), shape[1])
-    return tuple(slice((n - k) // 2, (n + k) // 2) for n, k in zip(shape, lengths, strict=True))
+    return middle_box(shape, (rows, -(-places // rows)))
 
 
 def _scale_codes(norms: Array, length: int, width: int) -> Array:

@@ -19,6 +19,7 @@ from streampca.codec.methods import Coded, Target
 from streampca.codec.piece import Frame
 from streampca.codec.prediction import LowRank
 from streampca.codec.request import Encoded, Request
+from streampca.engine.grid import middle_box
 from streampca.kernels.buffers import Array, cached_rows, result_dtype, runs
 
 _THOROUGH_BELOW = 2**20
@@ -35,7 +36,7 @@ def _feature_axes(values: Array, request: Request) -> tuple[int, ...]:
     if values.ndim < 3:
         return (values.ndim - 1,)
     side = round(_TRIED_VALUES ** (1 / values.ndim))
-    box = values[*(slice(max(n - side, 0) // 2, (n + side) // 2) for n in values.shape)]
+    box = values[middle_box(values.shape, [side] * values.ndim)]
 
     def size(axes: tuple[int, ...]) -> int:
         return len(encode(box, replace(request, feature_axes=axes, hurried=True)).content)

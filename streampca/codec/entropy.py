@@ -11,6 +11,7 @@ import numpy as np
 
 from streampca.codec import entropy_loops as loops
 from streampca.codec.fields import Damage, Fields, blob, numbers, plain
+from streampca.engine.grid import middle_box
 from streampca.kernels.buffers import Array
 
 Shape = tuple[int, int, int]
@@ -46,10 +47,7 @@ def _best_mix(values: Array, skipped: Array) -> int:
     """The one under which a box from the middle takes the fewest bytes."""
     columns = min(values.shape[2], 2**10)
     rows = min(values.shape[1], _TRIED // 8 // columns + 8)
-    lengths = min(len(values), _TRIED // (rows * columns) + 1), rows, columns
-    box = tuple(
-        slice((n - k) // 2, (n + k) // 2) for n, k in zip(values.shape, lengths, strict=True)
-    )
+    box = middle_box(values.shape, (_TRIED // (rows * columns) + 1, rows, columns))
     sizes = [len(_encoded(values[box], skipped[box], mix)) for mix in range(len(_MIXES))]
     return int(np.argmin(np.multiply(sizes, _HANDICAPS)))
 

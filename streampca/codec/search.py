@@ -93,7 +93,9 @@ def residual_bits(left: Array, deviation: float = 0) -> float:
     Each row of `left` holds values of a kind, as the coder's contexts will.
     """
     kinds, count = left.shape
-    size = np.abs(left + np.float32(deviation) * _unit_noise(left.size).reshape(left.shape))
+    if deviation:
+        left = left + np.float32(deviation) * _unit_noise(left.size).reshape(left.shape)
+    size = np.abs(left)
     bin_width = np.maximum(size.mean(axis=1, keepdims=True) / 8, 1)  # Keeps the histograms short.
     bins = np.minimum(np.rint(size / bin_width), _BINS - 1).astype(np.intp)
     bins += _BINS * np.arange(kinds)[:, None]

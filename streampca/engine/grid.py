@@ -136,6 +136,12 @@ def extent(box: Box) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in box)
 
 
+def middle_box(shape: Sequence[int], lengths: Sequence[int]) -> Box:
+    """A box of these lengths, or of as much as there is, in the middle of an array."""
+    pairs = zip(shape, map(min, shape, lengths), strict=True)
+    return tuple(slice((n - length) // 2, (n + length) // 2) for n, length in pairs)
+
+
 def overlapping(edges: Sequence[int], span: slice) -> Iterator[tuple[int, slice]]:
     """The pieces between `edges` that `span` touches, each with the part of it that is meant."""
     for piece in range(bisect_right(edges, span.start) - 1, bisect_left(edges, span.stop)):
