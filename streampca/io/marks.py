@@ -16,6 +16,7 @@ MARK = "streampca"
 """The root attribute, written last, that says what a store of ours is."""
 APPENDING, APPENDED = f"{MARK}_appending", f"{MARK}_appended"
 """Two more: that an append is under way or was cut off, and which jobs have appended."""
+OWN_ATTRIBUTES = MARK, APPENDING, APPENDED
 FORMAT = 2
 """The version that is written. All earlier ones are read."""
 
@@ -71,7 +72,7 @@ def root_metadata(attrs: Json, arrays: dict[str, Json], mark: Json | None) -> Js
     copy = {"kind": "inline", "must_understand": False, "metadata": arrays}
     root = {"zarr_format": 3, "node_type": "group", "consolidated_metadata": copy}
     if mark is not None:
-        listed = [name for name in attrs if not name.startswith(MARK)]
+        listed = [name for name in attrs if name not in OWN_ATTRIBUTES]
         attrs = {**attrs, MARK: {**mark, "checksum": contents_checksum(root), "attributes": listed}}
         attrs[MARK]["attributes_checksum"] = attributes_checksum(attrs)
     return {"attributes": attrs, **root}

@@ -122,6 +122,12 @@ def test_what_does_not_continue_the_store_is_refused(data, options, cause):
     assert tree(".") == before
 
 
+def test_a_users_attribute_that_begins_like_ours_is_kept():
+    begun(field()[:12].to_dataset().assign_attrs(streampca_notes="checked"))
+    spca.compress(LATER, "a.zarr", append_dim="time")
+    assert spca.open("a.zarr", ["sst"]).attrs == {"streampca_notes": "checked"}
+
+
 def test_each_kind_of_store_has_its_own_call():
     begun()
     spca.write(field()[:12], "plain.zarr")

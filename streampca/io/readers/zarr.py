@@ -16,7 +16,7 @@ from streampca.io.cf.labels import decoded
 from streampca.io.contents import Contents, Field
 from streampca.io.failures import reading
 from streampca.io.location import Location
-from streampca.io.marks import APPENDING, MARK, Json, is_plain
+from streampca.io.marks import APPENDING, OWN_ATTRIBUTES, Json, is_plain
 from streampca.io.origins import FileOrigin, watched_field
 from streampca.io.readers.zarr_arrays import ZarrArray
 from streampca.io.web import ZARR_MARKERS
@@ -135,7 +135,7 @@ def open_arrays(
             raise FileError(
                 f"The array {location / lost[0]} is gone. Restore the store from a copy."
             )
-        attrs = {name: value for name, value in node.attrs.items() if not name.startswith(MARK)}
+        attrs = {name: value for name, value in node.attrs.items() if name not in OWN_ATTRIBUTES}
         return {n: _stored(a, location, listed is not None) for n, a in arrays.items()}, attrs
 
 
