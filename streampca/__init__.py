@@ -13,16 +13,18 @@ _EXPORTS = {
     "NoiseModel": "noise.model",
     "PCA": "estimator",
     "StreamPCAError": "errors",
+    "cca": "models.coupling",
     "compress": "codec.compress",
     "denoise": "models.fit",
     "fill": "models.fit",
     "fit": "models.fit",
     "load": "models.load",
+    "mca": "models.coupling",
     "moments": "models.fit",
     "open": "io.open",
     "plan": "models.fit",
     "plot": "report.plot",
-    "regress": "models.regression",
+    "regress": "models.regress",
     "run": "jobs.run",
     "write": "io.write",
 }
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from streampca.io.open import open as open
     from streampca.io.write import write as write
     from streampca.jobs.run import run as run
+    from streampca.models.coupling import cca as cca
+    from streampca.models.coupling import mca as mca
     from streampca.models.fit import denoise as denoise
     from streampca.models.fit import fill as fill
     from streampca.models.fit import fit as fit
@@ -44,7 +48,7 @@ if TYPE_CHECKING:
     from streampca.models.load import load as load
     from streampca.models.moments import Moments as Moments
     from streampca.models.pca import Model as Model
-    from streampca.models.regression import regress as regress
+    from streampca.models.regress import regress as regress
     from streampca.noise.model import NoiseModel as NoiseModel
     from streampca.report import plot as plot
 

@@ -12,7 +12,7 @@ import typer
 from typer import Argument, Option
 
 from streampca.errors import StreamPCAError, fit_to_show
-from streampca.io.formats import writable_suffixes
+from streampca.io.formats import names_a_file, writable_suffixes
 from streampca.version import __version__
 
 app = typer.Typer(
@@ -50,6 +50,14 @@ NoiseText = Annotated[
 ]
 MemoryText = Annotated[str | None, Option(help="Per process, such as 2GB.")]
 CenterText = Annotated[str | None, Option(help="false, or a grouping like time.month.")]
+DetrendText = Annotated[str | None, Option(help="Remove the trend along this, such as time.")]
+AreaText = Annotated[str | None, Option(help="Cell areas: coslat, a variable or a file.")]
+WeightsText = Annotated[str | None, Option(help="Factors for the values: a variable or a file.")]
+RotateText = Annotated[str | None, Option(help="varimax or promax.")]
+Recenter = Annotated[bool, Option("--recenter", help="Use this input's own means and trend.")]
+SecondInput = Annotated[str, Argument(help="The second set of data.")]
+PairsPath = Annotated[str, Argument(help="Ends in .nc or .zarr, for the patterns and scores.")]
+SavePath = Annotated[str | None, Option(help="A .zarr folder to save the pairs in, for --model.")]
 AppendDim = Annotated[str | None, Option(help="Add to a zarr store along this dimension.")]
 SavedModel = Annotated[str | None, Option(help="A saved model to use.")]
 
@@ -96,6 +104,7 @@ def _shorthand(given: Arguments, output: str, **options: object) -> None:
 
     lists = picked("variable", "sample_dims", "feature_dims", "columns", "labels")
     for_the_fit = picked("n_components", "scale", "missing", "center", "weights", "noise")
+    for_the_fit |= picked("detrend", "area", "rotate")
     fit = {key: value for key, value in for_the_fit.items() if key not in options}
     if output == "denoised" and not given["model"]:
         fit = for_denoising(fit)
@@ -103,10 +112,11 @@ def _shorthand(given: Arguments, output: str, **options: object) -> None:
         "input": {"path": given["input"], **{key: _names(text) for key, text in lists.items()}},
         "outputs": {
             output: {"path": given["output"], **options, **picked("append_dim")},
-            **picked("report"),
+            **picked("report", "patterns", "figure"),
+            **({"coupled_model": {"path": given["save"], **options}} if given.get("save") else {}),
         },
         **({"fit": fit} if fit else {}),
-        **picked("model", "memory"),
+        **picked("model", "memory", "recenter"),
     }
     _run(job, given)
 
@@ -127,8 +137,10 @@ def fit(
     variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
     columns: ColumnNames = None, labels: ColumnNames = None,
     scale: ScaleText = None, missing: MissingText = None, noise: NoiseText = None,
-    center: CenterText = None,
-    weights: Annotated[str | None, Option(help="coslat, a coordinate or a file.")] = None,
+    center: CenterText = None, detrend: DetrendText = None,
+    area: AreaText = None, weights: WeightsText = None, rotate: RotateText = None,
+    patterns: Annotated[str | None, Option(help="A .nc or .zarr of maps to make.")] = None,
+    figure: Annotated[str | None, Option(help="A .png, .pdf or .svg to make.")] = None,
     report: Annotated[str | None, Option(help="An HTML page to make.")] = None,
     memory: MemoryText = None, settings: Settings = None,
     dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
@@ -141,6 +153,8 @@ def fit(
 def transform(
     input: InputPath, output: OutputPath, model: SavedModel = None, n_components: CountText = None,
     whiten: Annotated[bool, Option("--whiten", help="Give scores unit variance.")] = False,
+    center: CenterText = None, detrend: DetrendText = None, area: AreaText = None,
+    rotate: RotateText = None, recenter: Recenter = False,
     variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
     columns: ColumnNames = None, labels: ColumnNames = None,
     scale: ScaleText = None, missing: MissingText = None,
@@ -148,7 +162,54 @@ def transform(
     dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Write the scores, under a saved model or a new fit."""
-    _shorthand(locals(), "scores", whiten=whiten)
+    _shorthand(locals(), "scores", whiten=whiten, **({"missing": missing} if model else {}))
+
+
+@app.command()
+def regress(
+    input: InputPath, output: Annotated[str, Argument(metavar="MODEL", help="A .zarr folder to make.")],
+    y: Annotated[str, Option(help="The target: a variable, a file, or columns with commas.")],
+    folds: Annotated[int, Option(help="For cross-validation.")] = 5, n_components: CountText = None,
+    variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
+    columns: ColumnNames = None, labels: ColumnNames = None,
+    scale: ScaleText = None, missing: MissingText = None, area: AreaText = None,
+    memory: MemoryText = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
+) -> None:  # fmt: skip
+    """Regress a target on the components, and save the regression."""
+    targets = [name.strip() for name in y.split(",")] if "," in y and not names_a_file(y) else y
+    _shorthand(locals(), "regression_model", y=targets, folds=folds)
+
+
+@app.command()
+def predict(
+    input: InputPath, output: OutputPath,
+    model: Annotated[str, Option(help="A saved regression.")], n_components: CountText = None,
+    variable: VariableNames = None, columns: ColumnNames = None, labels: ColumnNames = None,
+    missing: MissingText = None,
+    append_dim: AppendDim = None, memory: MemoryText = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
+) -> None:  # fmt: skip
+    """Write the predictions of a saved regression."""
+    _shorthand(locals(), "predictions", missing=missing)
+
+
+@app.command(name="cca", help="Write the pairs of patterns whose scores correlate most.")
+@app.command(name="mca", help="Write the pairs of patterns whose scores have the most covariance.")
+def couple(
+    context: typer.Context, input: InputPath, y: SecondInput, output: PairsPath,
+    n_components: CountText = None,
+    n_leading: Annotated[int | None, Option(help="For cca: components of each side.")] = None,
+    model: SavedModel = None, save: SavePath = None,
+    variable: VariableNames = None, y_variable: VariableNames = None,
+    sample_dims: DimNames = None, columns: ColumnNames = None, labels: ColumnNames = None,
+    scale: ScaleText = None, missing: MissingText = None,
+    center: CenterText = None, detrend: DetrendText = None, area: AreaText = None,
+    memory: MemoryText = None, settings: Settings = None,
+    dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
+) -> None:  # fmt: skip
+    second = {"path": y, "variable": _names(y_variable)}
+    _shorthand(locals(), "coupled", y=second, method=context.info_name, n_leading=n_leading)
 
 
 @app.command()

@@ -7,7 +7,7 @@ import math
 import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Literal, SupportsFloat, TypeGuard, TypeVar
+from typing import Annotated, Literal, Self, SupportsFloat, TypeGuard, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -24,6 +24,7 @@ from streampca.errors import OptionError
 Missing = Literal["raise", "drop_samples", "drop_features", "fill"]
 SolverName = Literal["auto", "covariance", "gram", "krylov"]
 """The table of solvers. Each is the module of its name in `streampca.solvers`."""
+RotateMethod = Literal["varimax", "promax"]
 Scale = Literal["std", "noise"] | None
 Count = int | float | Literal["auto"] | None
 ErrorBound = float | str
@@ -83,6 +84,15 @@ def _names(value: object) -> tuple[str | int, ...] | None:
     return tuple(name if isinstance(name, str) else int(name) for name in names)
 
 
+def _two_counts(value: object) -> tuple[object, ...] | None:
+    if value is None:
+        return None
+    pair = tuple(map(_count, value if isinstance(value, tuple | list) else (value, value)))
+    if len(pair) != 2 or not all(isinstance(each, int) for each in pair):
+        raise ValueError(f"{value!r} is not a count, or one for each side")
+    return pair
+
+
 def _is_number(value: object) -> TypeGuard[SupportsFloat]:
     return isinstance(value, SupportsFloat) and not isinstance(value, str | bool)
 
@@ -112,6 +122,15 @@ def _center(value: object) -> bool | str:
     raise ValueError('give true, false or the name of a grouping such as "time.month"')
 
 
+def _detrend(value: object) -> bool | str | None:
+    if isinstance(value, str):
+        words = {"true": True, "yes": True, "false": None, "no": None, "none": None}
+        return words.get(value.lower(), value)
+    if value is None or isinstance(value, bool):
+        return value or None
+    raise ValueError('give the name of a coordinate of the samples, such as "time"')
+
+
 def _noise(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError('noise is a standard deviation, one for each feature, or "poisson"')
@@ -128,8 +147,10 @@ def _word(value: object) -> object:
     return {"none": None}.get(value.lower(), value.lower()) if isinstance(value, str) else value
 
 
-_AnyCase = BeforeValidator(_word)
+AnyCase = BeforeValidator(_word)
 Components = Annotated[Count, _checked(_count, Count)]
+Power = Annotated[float, Field(ge=1, le=10)]
+USUAL_POWER = 4.0
 Size = Annotated[int | None, _checked(_size, int | str | None)]
 NameList = Annotated[tuple[Name, ...] | None, _checked(_names, str | int | list[str | int] | None)]
 MaxError = Annotated[ErrorBounds | None, _checked(_bound, ErrorBounds | None)]
@@ -185,6 +206,15 @@ class OpenOptions(Options):
     """Settings for fsspec, such as an endpoint and credentials."""
 
 
+class IfPresent(str):
+    """A name under `labels` that the table need not have."""
+
+
+def labelled_by(names: Iterable[str]) -> OpenOptions:
+    """For reading tables in which columns of these names, if there are any, are labels."""
+    return OpenOptions(labels=tuple(map(IfPresent, dict.fromkeys(names))))
+
+
 class SplitOptions(Options):
     """Which dimensions are samples and which are features."""
 
@@ -201,18 +231,35 @@ class ModelOptions(Options):
     """A count, a share of the variance in (0, 1], "auto", or null for all."""
     center: Annotated[bool | str, _checked(_center, bool | str)] = True
     """Whether to remove the mean, or a grouping such as "time.month" whose means to remove."""
-    scale: Annotated[Scale, _AnyCase] = None
+    detrend: Annotated[bool | str | None, _checked(_detrend, bool | str | None)] = None
+    """Remove each feature's linear trend along this coordinate, such as "time"."""
+    scale: Annotated[Scale, AnyCase] = None
     """Divide each feature by its standard deviation or by its estimated noise."""
+    area: object = None
+    """Cell areas, by which variances count: numbers, "coslat", or the name of a coordinate."""
     weights: object = None
-    """Factors for the features: numbers, "coslat", or the name of a coordinate."""
+    """Factors for the features' values: numbers, "coslat", or the name of a coordinate."""
     sample_weights: object = None
     """How often each sample counts: numbers, or the name of a coordinate or label column."""
     noise: Annotated[object, BeforeValidator(_noise)] = None
     """Known noise: a deviation, one per feature, "poisson", or the moments of a dark scan."""
-    missing: Annotated[Missing, _AnyCase] = "raise"
+    missing: Annotated[Missing, AnyCase] = "raise"
     """What to do about scattered gaps."""
-    solver: Annotated[SolverName, _AnyCase] = "auto"
+    solver: Annotated[SolverName, AnyCase] = "auto"
     """The route to the components. All give the same model."""
+
+    @property
+    def names(self) -> list[str]:
+        """The columns or variables that options name. They are no features."""
+        grouping = self.center.partition(".")[0] if isinstance(self.center, str) else None
+        given = grouping, self.detrend, self.area, self.weights, self.sample_weights
+        return [each for each in given if isinstance(each, str)]
+
+    @model_validator(mode="after")
+    def _trend_has_a_mean(self) -> Self:
+        if self.detrend and self.center is False:
+            raise ValueError("detrend removes the mean too, so it cannot go with center=False")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -248,11 +295,38 @@ class WriteOptions(Options):
     """The most memory that one process may use."""
 
 
-class TransformOptions(Options):
-    """The options of `Model.transform`."""
+class WhitenOptions(Options):
+    """The options of `Model.inverse_transform`."""
 
     whiten: bool = False
     """Give each component's scores unit variance."""
+
+
+class GapOptions(Options):
+    """For data that a model is applied to."""
+
+    missing: Annotated[Missing | None, AnyCase] = None
+    """What to do about gaps and absent features in this data. By default, what the fit did."""
+
+
+class TransformOptions(WhitenOptions, GapOptions):
+    """The options of `Model.transform`."""
+
+
+class ErrorOptions(Options):
+    """The options of `Model.variance_error`."""
+
+    n_effective: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """How many of the samples are independent, for the error bars. By default, all."""
+
+
+class RotateOptions(Options):
+    """The options of `Model.rotate`."""
+
+    method: Annotated[RotateMethod, AnyCase] = "varimax"
+    """varimax keeps the scores uncorrelated, and promax does not."""
+    power: Power = USUAL_POWER
+    """For promax: the higher, the more the scores may correlate."""
 
 
 class DenoiseOptions(Options):
@@ -285,6 +359,17 @@ class RegressOptions(Options):
 
     folds: int = Field(5, ge=2, le=1000)
     """The number of contiguous folds for cross-validation."""
+
+
+class CoupleOptions(Options):
+    """What `mca` and `cca` take beside the options of `fit`."""
+
+    method: Annotated[Literal["mca", "cca"], AnyCase] = "mca"
+    """Pairs with the most covariance, or with the most correlation."""
+    n_leading: Annotated[tuple[int, int] | None, _checked(_two_counts, int | list[int] | None)] = (
+        None
+    )
+    """For cca: how many components of each side to work on. One number, or two."""
 
 
 class AugmentOptions(Options):

@@ -37,7 +37,9 @@ class MomentsKeywords(TypedDict, total=False):
 
 
 class FitKeywords(MomentsKeywords, total=False):
+    detrend: bool | str | None
     scale: Scale
+    area: ArrayLike | str | Mapping[Name, ArrayLike | str] | None
     weights: ArrayLike | str | Mapping[Name, ArrayLike | str] | None
     noise: ArrayLike | str | Mapping[Name, ArrayLike] | DarkScan | None
     solver: SolverName

@@ -24,9 +24,10 @@ from streampca.io.writers.zarr import Group
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, Block, cached_rows, dense, runs
 from streampca.layout.data import Data
+from streampca.layout.groups import groups_of
 from streampca.layout.labelled import LabelledMatrix
 from streampca.models.load import model_from
-from streampca.models.pca import Model, saved_model
+from streampca.models.pca import Model
 
 
 def _errors(_number: int, _box: Box, original: Block, rebuilt: Array) -> Figures:
@@ -64,6 +65,7 @@ def _unused(name: str, dataset: xr.Dataset) -> str:
 
 
 def output(model: Model, data: Data, location: Location) -> Output[Compression]:
+    LabelledMatrix.matched(data, model.space, None)  # An archive must not be cut to the model.
     labelled, projection = model.projector.applied_to(data.as_xarray())
     space, tiles = labelled.space, labelled.tiles
     model = _in_own_order(model, labelled, projection.basis)
@@ -78,7 +80,7 @@ def output(model: Model, data: Data, location: Location) -> Output[Compression]:
     group = Group.of(labels.assign({names["scores"]: variable}), location)
 
     def finish(figures: list[Figures], made: Json) -> Compression:
-        saved_model(model).output(location / names["model"]).finish([], {**made, **model.made})
+        model.saved.output(location / names["model"]).finish([], {**made, **model.made})
         raw_bytes = sum(labelled.dataset[part.name].nbytes for part in space.parts)
         result = measured(location, raw_bytes, figures, model.n_components)
         if result.lost:
@@ -119,7 +121,7 @@ class _Reader:
 def contents(location: Location, mark: Json) -> Contents:
     stored, model = read_group(location, mark), model_from(location / mark["model"])
     space = model.space
-    groups = model.grouping.numbers(stored.to_dataset(), space) if model.grouping else None
+    groups = groups_of(model.grouping, model.timeline, stored.to_dataset(), space)
     others = dict(stored.variables)
     scores = others.pop(mark["scores"]).source
     variables, start = {}, 0

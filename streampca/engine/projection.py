@@ -127,11 +127,17 @@ class Projection:
 
 
 def _times(scores: Array, factors: Array | None, dtype: np.dtype) -> Array:
-    return scores if factors is None else scores * factors.astype(dtype)
+    if factors is None:
+        return scores
+    return (
+        np.dot(scores, factors.astype(dtype))
+        if factors.ndim == 2
+        else scores * factors.astype(dtype)
+    )
 
 
 def scores_of(tiles: Tiles, projection: Projection, factors: Array | None = None) -> Mapped:
-    """Scores times `factors`, shaped (samples…, k)."""
+    """Scores (samples…, k) times `factors`: one for each component, or a matrix."""
     whole = not tiles.in_panels
     operation = Operation(
         "scores",
@@ -139,7 +145,8 @@ def scores_of(tiles: Tiles, projection: Projection, factors: Array | None = None
         lambda columns: partial(projection.columns(columns).panel_scores, whole),
     )
     finish = partial(projection.columns(np.arange(0)).added, factors)  # Each task carries this.
-    return per_sample(tiles, operation, finish, len(projection.basis.variance))
+    width = len(projection.basis.variance) if factors is None else factors.shape[-1]
+    return per_sample(tiles, operation, finish, width)
 
 
 def restored(tiles: Tiles, projection: Projection, gains: Array | None = None) -> list[Mapped]:

@@ -40,7 +40,7 @@ from streampca.io.readers.zarr_arrays import ZarrArray
 from streampca.kernels.buffers import Array, gaps_as_nan, is_sparse
 from streampca.layout.data import UNNAMED, Data, Kind, Labelled, LazyFrame, plain_dims
 from streampca.layout.space import as_array
-from streampca.options import OpenOptions
+from streampca.options import OpenOptions, labelled_by
 
 
 class ArrowTable(Protocol):
@@ -176,23 +176,38 @@ def is_path(data: object) -> TypeGuard[Paths]:
     return isinstance(data, str | os.PathLike | Location)
 
 
-def wrap(data: object) -> Data:
-    """No values are read, but those of a table in memory are copied into one array."""
+def as_column(data: object) -> object:
+    """Where a vector is one feature of many samples, and not one sample."""
+    if isinstance(data, pd.Series):
+        return data.to_frame()
+    return data[:, None] if isinstance(data, np.ndarray | da.Array) and data.ndim == 1 else data
+
+
+def wrap(data: object, labels: Sequence[str] = ()) -> Data:
+    """No values are read, but those of a table in memory are copied into one array.
+
+    Any columns or variables that have the names of `labels` become labels.
+    """
+    return _wrapped(data, labels).without(*labels)
+
+
+def _wrapped(data: object, labels: Sequence[str]) -> Data:
     if isinstance(data, Data):
         return data
     if isinstance(data, xr.DataArray | xr.Dataset):
         return _from_xarray(data)
     if is_path(data):
-        parts = read_files(find_files(data), OpenOptions())
+        parts = [x.with_labels(labels) for x in read_files(find_files(data), labelled_by(labels))]
         return Data.from_files(as_dataset(parts, OpenOptions()))
     if hasattr(data, "columns") and hasattr(data, "dtypes") and hasattr(data, "index"):
-        return Data(from_frame(data), "dask frame" if is_dask(data) else "frame", data)
+        kind: Kind = "dask frame" if is_dask(data) else "frame"
+        return Data(from_frame(data, labelled_by([] if is_dask(data) else labels)), kind, data)
     if isinstance(data, pd.Series):
         return Data(from_row(data), "array")
     if hasattr(type(data), "__arrow_c_stream__") and hasattr(type(data), "schema"):
         from streampca.io.readers.arrow import from_table
 
-        return Data(from_table(data).to_dataset(), "array")
+        return Data(from_table(data, labels).to_dataset(), "array")
     values, kind = _from_array(data)
     if not values.ndim:
         raise DataError(

@@ -10,11 +10,12 @@ from itertools import takewhile
 import numpy as np
 import xarray as xr
 
-from streampca.engine.views import joined, selected
+from streampca.engine.views import joined
 from streampca.errors import DataError
 from streampca.io.cf.packed_values import too_long
 from streampca.io.contents import EXACT_TYPE, Contents, Field, same_values
 from streampca.io.formats import COMPRESSED
+from streampca.io.grids import on_one_grid, places_of, same_labels, taken
 from streampca.io.repeats import refuse_other_levels, refuse_other_meanings, refuse_repeats
 from streampca.kernels.buffers import Array
 from streampca.layout.alignment import positions
@@ -32,12 +33,14 @@ def _guess_dim(first: Contents, second: Contents) -> str:
     if leading in ("sample", "dim_0"):
         return leading
 
-    def same_labels(name: str) -> bool:
-        return same_values(first.coords.get(name), second.coords.get(name))
+    def same(name: str) -> bool:
+        if same_values(first.coords.get(name), second.coords.get(name)):
+            return True
+        return name in sizes and places_of(name, first, second) is not None
 
-    differing = [dim for dim in sizes if sizes[dim] != others.get(dim) or not same_labels(dim)]
+    differing = [dim for dim in sizes if sizes[dim] != others.get(dim) or not same(dim)]
     scalars = [name for name, label in first.coords.items() if not label.dims]
-    differing = differing or [name for name in scalars if not same_labels(name)]
+    differing = differing or [name for name in scalars if not same(name)]
     candidates = differing or set(sizes) - set(first.coords)
     timelike = [dim for dim in candidates if dim.lower() in ("time", "t", "date")]
     # Grids that differ along a later axis are more likely a mistake than pieces of one.
@@ -65,17 +68,7 @@ def _in_column_order(first: Contents, other: Contents) -> Contents:
         odd = min(map(str, set(ours) ^ set(theirs)))
         cause = f"only one has the column {odd!r}. Name the common `columns`."
         raise DataError(_differs(first, other, cause)) from None
-    if order is None:
-        return other
-
-    def moved(field: Field) -> Field:
-        axes = zip(field.dims, field.values.shape, strict=True)
-        picks = tuple(order if dim == "feature" else range(n) for dim, n in axes)
-        return replace(field, values=selected(field.source, picks))
-
-    variables = {name: moved(field) for name, field in other.variables.items()}
-    coords = {**other.coords, "feature": first.coords["feature"]}
-    return replace(other, variables=variables, coords=coords)
+    return other if order is None else taken(other, "feature", order, first.coords["feature"])
 
 
 def _matched(first: Contents, other: Contents, dim: str) -> Contents:
@@ -98,11 +91,11 @@ def _matched(first: Contents, other: Contents, dim: str) -> Contents:
                 f"it has {other.sizes[name]} values along {name!r}, not {size}. Cut or regrid it."
             )
     for name, field in first.coords.items():
-        if field.dims and dim not in field.dims and not same_values(field, other.coords.get(name)):
+        theirs = other.coords.get(name)
+        if field.dims and dim not in field.dims and not same_labels(name, field, theirs):
             raise differs(
                 f"the coordinate {name!r} is not the same. Give the files the same {name}."
             )
-        theirs = other.coords.get(name)
         if is_projection(field.attrs) and theirs and not same_projection(field.attrs, theirs.attrs):
             raise differs("it has another projection. Reproject it.")
     for name, field in first.variables.items():
@@ -243,6 +236,7 @@ def join(parts: list[Contents], dim: str | None) -> Contents:
         return first
     _check_units(parts)
     dim = dim or _guess_dim(first, parts[1])
+    first, *_ = parts = on_one_grid(parts, dim)
     new, known = dim not in first.sizes, _read_once(first, dim)
     parts = [first, *(_matched(known, other, dim) for other in parts[1:])]
 

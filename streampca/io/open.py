@@ -103,7 +103,11 @@ def _chosen(contents: Contents, options: OpenOptions) -> Contents:
         )
     sizes = _common_sizes(contents.name, variables)
     vectors = {name: as_label(x) for name, x in contents.variables.items() if len(x.dims) == 1}
-    coords = contents.coords | vectors
+    # Such as cell areas, which an option or the variable itself names.
+    measures = " ".join(str(x.attrs.get("cell_measures", "")) for x in variables.values())
+    named = {*measures.split(), *(options.labels or ())}
+    named_labels = {name: as_label(x) for name, x in contents.variables.items() if name in named}
+    coords = contents.coords | vectors | named_labels
     bounds = {field.attrs.get(key) for field in coords.values() for key in BOUNDS}
 
     def belongs(name: str, label: Field) -> bool:

@@ -13,16 +13,28 @@ from streampca.io.join import MismatchError
 from streampca.io.open import as_dataset, read_files
 from streampca.layout.data import Data
 from streampca.layout.space import find_space
-from streampca.options import OpenOptions, SplitOptions
+from streampca.options import FitOptions, OpenOptions, SplitOptions, labelled_by
 
 Scenes = dict[str, Data]
 """By the names that errors call them."""
+
+
+def _differ_in_extent(parts: list[Contents], split: SplitOptions) -> bool:
+    """Whether a join would cut off samples, as it cuts a larger domain to the smallest."""
+    sizes = [part.sizes for part in parts]
+    uneven = {dim for each in sizes for dim in each if each[dim] != sizes[0].get(dim)}
+    if not uneven:
+        return False
+    samples = find_space(Data.from_files(parts[0].to_dataset()), split).sample_dims
+    return bool(len(samples) > 1 and uneven & set(samples) - {samples[0], "time"})
 
 
 def _joined_along_samples(
     parts: list[Contents], reading: OpenOptions, split: SplitOptions
 ) -> Data | None:
     """None if the files cannot be joined, or if that would make more features of them."""
+    if _differ_in_extent(parts, split):
+        return None
     unselected = reading.model_copy(update={"select": None})
     try:
         joined = Data.from_files(as_dataset(parts, reading))
@@ -31,7 +43,7 @@ def _joined_along_samples(
         return None
     first_sizes = as_dataset(parts[:1], unselected).sizes
     features = find_space(whole, split).feature_dims
-    same_features = all(whole.dataset.sizes[dim] == first_sizes.get(dim) for dim in features)
+    same_features = all(whole.dataset.sizes[dim] <= first_sizes.get(dim, 0) for dim in features)
     return joined if same_features else None
 
 
@@ -56,14 +68,19 @@ def scenes_in(parts: list[Contents], reading: OpenOptions, split: SplitOptions) 
     return dict(zip(names, scenes, strict=True))
 
 
-def scenes_of(data: object, split: SplitOptions) -> Scenes:
+def scenes_of(data: object, split: FitOptions) -> Scenes:
     """Of whatever the user gave to `fit`."""
     if is_path(data):
-        return scenes_in(read_files(find_files(data), OpenOptions()), OpenOptions(), split)
+        reading = labelled_by(split.names)
+        parts = [x.with_labels(split.names) for x in read_files(find_files(data), reading)]
+        return scenes_in(parts, reading, split)
     if isinstance(data, list | tuple) and data:
         first = data[0]
         ragged = getattr(first, "ndim", 0) > 1 and len({np.shape(each) for each in data}) > 1
         labelled = isinstance(first, xr.DataArray | xr.Dataset) or hasattr(type(first), "columns")
         if ragged or labelled:
-            return {f"item {number} of the list": wrap(each) for number, each in enumerate(data)}
-    return {"the data": wrap(data)}
+            return {
+                f"item {number} of the list": wrap(each, split.names)
+                for number, each in enumerate(data)
+            }
+    return {"the data": wrap(data, split.names)}

@@ -12,8 +12,10 @@ from streampca.jobs.job_model import fit_finds_range, given_model
 from streampca.jobs.outputs.interface import Preview
 from streampca.jobs.targets import LocatedJob
 from streampca.kernels.buffers import result_dtype
+from streampca.layout.domains import conformed
 from streampca.layout.labelled import LabelledMatrix
 from streampca.models.plan import Plan, plan_of, plan_text
+from streampca.models.recentring import recentring_pass
 from streampca.models.solve import plan_fit
 from streampca.solvers.problem import Problem
 
@@ -85,13 +87,12 @@ class Forecast:
 def _plan_and_preview(located: LocatedJob) -> tuple[Plan, Preview]:
     job, inputs = located.job, located.inputs
     count, m, sample_dims, noise = inputs.fit_options.n_components, None, None, None
-    if job.model:
+    if job.model and job.needs_model:
         model = given_model(inputs)
         count, m, noise = model.n_components, model.space.size, model.noise_model
         if not any(output.takes_scores for output in job.asked):
-            sample_dims = LabelledMatrix.matched(
-                inputs.data(0), model.space, None
-            ).space.sample_dims
+            data = conformed(inputs.data(0), model.space, pad=True)
+            sample_dims = LabelledMatrix.matched(data, model.space, None).space.sample_dims
     if job.fits:
         _, plan = plan_fit(inputs.training, inputs.training_options)
         matrix = inputs.whole(inputs.training.space.sample_dims).matrix
@@ -117,7 +118,8 @@ def forecast(located: LocatedJob) -> Forecast:
         if output.in_shared_pass
     }
     writing = (Pass(purpose, preview.tiles.tiling) for purpose in sorted(shared, reverse=True))
-    steps = (*(plan.steps if job.fits else ()), *own.values(), *writing)
+    means = [recentring_pass(preview.tiles.matrix)] if job.recenter else []
+    steps = (*(plan.steps if job.fits else ()), *means, *own.values(), *writing)
 
     of_one_file = replace(preview, n=preview.n // len(located.inputs.files))
     outputs = [

@@ -35,7 +35,8 @@ def _changed_options(options: Options | None) -> dict[str, object]:
     """Those that differ from their defaults, without places and credentials."""
     fields = type(options).model_fields if options else {}
     values = {n: getattr(options, n) for n in fields if n not in ("path", "storage_options")}
-    return {n: x for n, x in values.items() if hasattr(x, "shape") or x != fields[n].default}
+    changed = {n: x for n, x in values.items() if hasattr(x, "shape") or x != fields[n].default}
+    return {n: _changed_options(x) if isinstance(x, Options) else x for n, x in changed.items()}
 
 
 def _version(file: Location, options: OpenOptions) -> str:
@@ -72,7 +73,8 @@ class Fingerprints:
         fit.pop("memory", None)
         model = str(inputs.locate(job.model)) if job.model else None
         reading = _changed_options(job.input)
-        return {"input": reading, "fit": fit, "model": model, "aside": inputs.aside}
+        found = {"input": reading, "fit": fit, "model": model, "aside": inputs.aside}
+        return found | ({"recenter": True} if job.recenter else {})
 
     @cached_property
     def of_job(self) -> str:
@@ -84,7 +86,7 @@ class Fingerprints:
         else:
             own, others = self._at_the_start[file], self._at_the_start[len(self.inputs.files) :]
             data = digest(_SAME_RESULTS_SINCE, own, others, self.settings)
-        return digest(data, name, _changed_options(output))
+        return digest(data, name, _changed_options(output), *output.files_aside())
 
     def record(self, name: str, output: JobOutput, file: int | None) -> Json:
         """What a result keeps of how it was made."""

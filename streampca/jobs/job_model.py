@@ -13,24 +13,27 @@ from streampca.jobs.outputs.stores import ModelOutput
 from streampca.jobs.targets import LocatedJob
 from streampca.kernels.accumulators import Extremes
 from streampca.kernels.buffers import Array
-from streampca.models.load import load, model_from
+from streampca.models.load import model_from
 from streampca.models.moments import Moments
-from streampca.models.pca import Model, saved_model
+from streampca.models.pca import Model
+from streampca.models.rotation import Rotation
 from streampca.models.solve import fit_matrix, fit_moments, plan_fit
 
 
 def given_model(inputs: JobInput) -> Model:
-    """What the job's key `model` names."""
+    """The one in what the job's key `model` names."""
     job = inputs.job
-    assert job.model is not None
-    found = load(inputs.locate(job.model))
-    if isinstance(found, Moments):
-        return fit_moments(found, inputs.fit_options)
-    if job.fit and (others := job.fit.model_fields_set - {"n_components"}):
+    assert inputs.saved is not None
+    if isinstance(inputs.saved, Moments):
+        return fit_moments(inputs.saved, inputs.fit_options)
+    found = model_from(inputs.saved)
+    if job.fit and (others := job.fit.model_fields_set - {"n_components", "rotate", "power"}):
         raise OptionError(
             f"A saved `model` is fitted already, so {min(others)} does not apply. Leave out one or "
-            "the other; only n_components can still be lowered."
+            "the other; it can still be rotated, and n_components lowered."
         )
+    if isinstance(inputs.saved, Rotation) and job.fit and not job.fit.rotate:
+        raise OptionError("Fewer components must be rotated anew. Give `rotate` with n_components.")
     if job.fit and job.fit.n_components is not None:
         found = found.truncate(job.fit.n_components)
     return replace(found, memory=job.memory)
@@ -67,10 +70,16 @@ def _new_model(located: LocatedJob, journal: Stage) -> Model:
     if found := summary.find(Extremes):
         journal.save("range", {"ends": found.extremes})
     with writing(kept):
-        saved_model(model).output(kept).finish([], model.made)
+        model.saved.output(kept).finish([], model.made)
     kept.flush()
     journal.keep_note("fitted", True)
     return model
+
+
+def job_rotation(inputs: JobInput, model: Model) -> Rotation | None:
+    if (fit := inputs.job.fit) and fit.rotate:
+        return model.rotate(fit.rotate, fit.power)
+    return inputs.saved if isinstance(inputs.saved, Rotation) else None
 
 
 def job_model(located: LocatedJob, journal: Stage) -> Model:

@@ -19,7 +19,7 @@ from streampca.io.publish.stage import Stage, staged
 from streampca.jobs.dry_run import Forecast, forecast
 from streampca.jobs.fingerprints import digest
 from streampca.jobs.job_file import read_job
-from streampca.jobs.job_model import found_range, given_model, job_model
+from streampca.jobs.job_model import found_range, given_model, job_model, job_rotation
 from streampca.jobs.outcome import Outcome
 from streampca.jobs.outputs.interface import Draft, Materials
 from streampca.jobs.targets import LocatedJob, Target
@@ -95,14 +95,15 @@ def _carry_out(located: LocatedJob, pending: list[Target]) -> tuple[Model | None
         by_file.setdefault(target.file, []).append(target)
 
     # Whatever can be refused is refused before a file is touched.
-    joins = any(target.output.joins_files for target in by_file.get(None, []))
+    joins = job.recenter and None in by_file
+    joins |= any(target.output.joins_files for target in by_file.get(None, []))
     inputs.data(None if joins else 0)
-    if job.model:
+    if job.model and job.needs_model:
         given_model(inputs)
     elif job.fits and job.cluster is None:
         plan_fit(inputs.training, inputs.training_options)
 
-    model, measured = None, dict[str, Json]()
+    model, rotation, measured = None, None, dict[str, Json]()
     with _running(located) as journal:
         for file, targets in by_file.items():
             with ExitStack() as held:
@@ -112,8 +113,11 @@ def _carry_out(located: LocatedJob, pending: list[Target]) -> tuple[Model | None
                     work.append((target, held.enter_context(staged(target.location, token))))
                 if model is None and job.needs_model:
                     model = job_model(located, journal)
+                    rotation = job_rotation(inputs, model)
                 data = inputs.data(file if file is not None or joins else inputs.shown_file)
-                materials = Materials(inputs, job.outputs.asked, data, model, found_range(journal))
+                own = model.recenter(data) if model and job.recenter else model
+                ends = found_range(journal)
+                materials = Materials(inputs, job.outputs.asked, data, own, ends, rotation)
                 measured |= _make(located, materials, work)
     return model, measured
 

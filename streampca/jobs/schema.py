@@ -7,7 +7,9 @@ from typing import Annotated
 from pydantic import BeforeValidator, model_validator
 
 from streampca.jobs.inputs import JobInput
+from streampca.jobs.outputs.analysis import ExplainedOutput, FigureOutput, PatternsOutput
 from streampca.jobs.outputs.compressed import CompressedOutput
+from streampca.jobs.outputs.coupled import CoupledModelOutput, CoupledOutput
 from streampca.jobs.outputs.data import DataOutput
 from streampca.jobs.outputs.interface import JobOutput
 from streampca.jobs.outputs.projections import (
@@ -17,7 +19,11 @@ from streampca.jobs.outputs.projections import (
     RestoredOutput,
     ScoresOutput,
 )
-from streampca.jobs.outputs.regression import RegressionOutput
+from streampca.jobs.outputs.regression import (
+    PredictionsOutput,
+    RegressionModelOutput,
+    RegressionOutput,
+)
 from streampca.jobs.outputs.report import ReportOutput
 from streampca.jobs.outputs.residuals import ContributionsOutput, OutliersOutput
 from streampca.jobs.outputs.stores import ModelOutput, MomentsOutput
@@ -36,6 +42,9 @@ class Outputs(Options):
     # The table of output kinds. They are finished and reported in this order.
     model: Annotated[ModelOutput | None, _or_path(ModelOutput)] = None
     moments: Annotated[MomentsOutput | None, _or_path(MomentsOutput)] = None
+    patterns: Annotated[PatternsOutput | None, _or_path(PatternsOutput)] = None
+    figure: Annotated[FigureOutput | None, _or_path(FigureOutput)] = None
+    explained: Annotated[ExplainedOutput | None, _or_path(ExplainedOutput)] = None
     scores: Annotated[ScoresOutput | None, _or_path(ScoresOutput)] = None
     denoised: Annotated[DenoisedOutput | None, _or_path(DenoisedOutput)] = None
     filled: Annotated[FilledOutput | None, _or_path(FilledOutput)] = None
@@ -44,6 +53,10 @@ class Outputs(Options):
     contributions: Annotated[ContributionsOutput | None, _or_path(ContributionsOutput)] = None
     augmented: AugmentedOutput | None = None
     regression: RegressionOutput | None = None
+    regression_model: RegressionModelOutput | None = None
+    predictions: Annotated[PredictionsOutput | None, _or_path(PredictionsOutput)] = None
+    coupled: CoupledOutput | None = None
+    coupled_model: CoupledModelOutput | None = None
     restored: Annotated[RestoredOutput | None, _or_path(RestoredOutput)] = None
     data: Annotated[DataOutput | None, _or_path(DataOutput)] = None
     report: Annotated[ReportOutput | None, _or_path(ReportOutput)] = None
@@ -94,7 +107,9 @@ class Job(Sections):
         split = {name: getattr(self.input, name) for name in SplitOptions.model_fields}
         given = {name: dims for name, dims in split.items() if dims is not None}
         if self.fit is not None:
-            given |= {name: x for name, x in self.fit.given.items() if name != "select"}
+            given |= {
+                name: x for name, x in self.fit.given.items() if name in FitOptions.model_fields
+            }
         else:
             defaults = (output.fit_defaults() for output in self.asked)
             given |= next((each for each in defaults if each is not None), {})
@@ -110,4 +125,5 @@ class Job(Sections):
         weights = (self.fit.sample_weights, self.fit.weights, self.fit.noise) if self.fit else ()
         aside += [each for each in weights if isinstance(each, str)]
         one_by_one = any(output.per_file for output in self.asked)
-        return JobInput(self, folder, self.fit_options, aside, one_by_one)
+        files = [path for output in self.asked for path in output.files_aside()]
+        return JobInput(self, folder, self.fit_options, aside, one_by_one, files)

@@ -9,7 +9,17 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field, model_validator
 
 from streampca.io.location import is_url
-from streampca.options import ModelOptions, OpenOptions, Options, Size, SplitOptions
+from streampca.options import (
+    USUAL_POWER,
+    AnyCase,
+    ModelOptions,
+    OpenOptions,
+    Options,
+    Power,
+    RotateMethod,
+    Size,
+    SplitOptions,
+)
 
 
 def _text(value: object) -> object:
@@ -39,11 +49,15 @@ def resolved(folder: str, path: str, pattern: bool = False) -> str:
 PathText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
 
 
-class Input(OpenOptions, SplitOptions):
-    """The data."""
+class Files(OpenOptions):
+    """Some data."""
 
     path: Annotated[list[str], BeforeValidator(_texts, json_schema_input_type=str | list[str])]
     """A file, folder, pattern or URL, or a list of them."""
+
+
+class Input(Files, SplitOptions):
+    """The data."""
 
 
 class Fit(ModelOptions, SplitOptions):
@@ -51,6 +65,10 @@ class Fit(ModelOptions, SplitOptions):
 
     select: dict[str, object] | None = None
     """The part of the input to fit on, such as a training period."""
+    rotate: Annotated[RotateMethod | None, AnyCase] = None
+    """Rotate the components. The model, scores, patterns and pictures are then the rotated ones."""
+    power: Power = USUAL_POWER
+    """For promax: the higher, the more the scores may correlate."""
 
 
 class Cluster(Options):
@@ -84,7 +102,9 @@ class Sections(Options):
     ]
     fit: Fit | None = None
     model: PathText | None = None
-    """A saved model, which `fit.n_components` may shorten; or saved moments, for `fit` to use."""
+    """A saved model, rotation, regression or coupled model; or saved moments, for `fit` to use."""
+    recenter: bool = False
+    """Give the model the means and trend of the input, or of each file that has its own outputs."""
     memory: Size = None
     """The most memory that one process may use, such as 2GB."""
     cluster: Cluster | None = None

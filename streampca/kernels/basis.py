@@ -25,10 +25,13 @@ from streampca.kernels.buffers import (
     shifted,
     zeroed,
 )
+from streampca.kernels.design import numbers_of, times_of
 from streampca.kernels.spectrum import NEGLIGIBLE
 
 _STRIP = 2**15
 """The most features to work on at a time, so that wide samples stay in cache too."""
+_MEANS = 2**15
+"""So many values of samples' own means stay in cache."""
 FLOAT64 = np.dtype(np.float64)
 _LATE_CENTRING = {np.dtype(np.float32): 32, FLOAT64: 1e4}
 """With the mean's scores under so many deviations, centring the scores loses few digits."""
@@ -41,6 +44,8 @@ class _Forward:
     shift: Array
     matrix: Array
     rest: Array
+    drift: Array | None
+    """The scores of the trend."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,8 @@ class _Operands:
         if (mean_scores * basis.whitening < _LATE_CENTRING[dtype]).all():
             shift = np.zeros_like(shift)
         rest = np.dot((basis.shift - shift) + basis.offset, matrix.T)
-        return _Forward(shift, np.ascontiguousarray(matrix.T, dtype), rest.astype(dtype))
+        drift = None if basis.slope is None else np.dot(matrix, basis.slope)
+        return _Forward(shift, np.ascontiguousarray(matrix.T, dtype), rest.astype(dtype), drift)
 
     @cached_property
     def mean(self) -> Array:
@@ -120,6 +126,10 @@ class Basis:
     """How much more variance than `level` the directions have that hold most of what is left."""
     caution: float = 2.0
     """How far estimates of gaps allow for that. `kernels/scores.py` has the formula."""
+    slope: Array | None = None
+    """(m,) each feature's trend. At time t the mean is its group's, plus slope·(t − when)."""
+    when: Array | None = None
+    """(g,)"""
 
     @classmethod
     def without_components(
@@ -133,6 +143,11 @@ class Basis:
         return self.shift + self.offset
 
     @property
+    def fitted_means(self) -> int:
+        """The degrees of freedom that the means and the trend take from each feature."""
+        return len(self.shift) + (self.slope is not None)
+
+    @property
     def synthesis(self) -> Array:
         """(k, m) what each score adds to a standardised sample."""
         return self.vectors if self.oblique is None else self.oblique
@@ -143,9 +158,20 @@ class Basis:
             return self
         names = ("shift", "offset", "factor", "present", "vectors")
         arrays = {name: getattr(self, name)[..., which] for name in names}
+        oblique = None if self.oblique is None else self.oblique[:, which]
+        return replace(self, **arrays, oblique=oblique, slope=pick(self.slope, which))
+
+    def about(self, means: Basis) -> Basis:
+        """The same components, about other means and their trend."""
         return replace(
-            self, **arrays, oblique=None if self.oblique is None else self.oblique[:, which]
+            self, shift=means.shift, offset=means.offset, slope=means.slope, when=means.when
         )
+
+    def elapsed(self, groups: Array | None) -> Array | None:
+        """(n,) what `slope` is multiplied by, or None without a trend."""
+        if self.when is None or groups is None:
+            return None
+        return times_of(groups) - self.when[numbers_of(groups)]
 
     def truncate(self, k: int) -> Basis:
         names = ("vectors", "variance", "gains")
@@ -186,19 +212,47 @@ class Basis:
 
     def standardise(self, values: Block, groups: Array | None, dtype: np.dtype = FLOAT64) -> Array:
         """(x − mean)·factor. Gaps stay NaN; features left out become 0."""
-        which, values = 0 if groups is None else groups, dense(values)
-        standard = self._in(dtype).standard
+        values, standard = dense(values), self._in(dtype).standard
         result = np.empty(values.shape, dtype, order_of(values))
         with np.errstate(invalid="ignore"):
-            each_row(np.subtract, values, standard.mean[which], result)
-            if standard.rest is not None:
-                each_row(np.subtract, result, standard.rest[which], result)
+            if groups is None:
+                each_row(np.subtract, values, standard.mean[0], result)
+                if standard.rest is not None:
+                    each_row(np.subtract, result, standard.rest[0], result)
+            else:
+                self._less_own_means(values, groups, result)
             if standard.factor is not None:
                 each_row(np.multiply, result, standard.factor, result)
         return result if self.absent is None else zeroed(result, self.present, result)
 
+    def _less_own_means(self, values: Array, groups: Array, out: Array) -> None:
+        """Each sample has its own, which are laid out for a few samples at a time."""
+        standard, (n, m) = self._in(out.dtype).standard, values.shape
+        numbers, elapsed, step = (
+            numbers_of(groups),
+            self.elapsed(groups),
+            max(_MEANS // max(m, 1), 1),
+        )
+        if elapsed is not None and self.slope is not None:
+            elapsed, slope = elapsed.astype(out.dtype)[:, None], self.slope.astype(out.dtype)[None]
+        store = np.empty((min(n, step), m), out.dtype)
+        for rows in runs(n, step):
+            part, means = out[rows], store[: rows.stop - rows.start]
+            standard.mean.take(numbers[rows], axis=0, out=means, mode="clip")
+            each_row(np.subtract, values[rows], means, part)
+            if standard.rest is not None:
+                part -= standard.rest.take(numbers[rows], axis=0, out=means, mode="clip")
+            if elapsed is not None:
+                part -= np.dot(elapsed[rows], slope, out=means)
+
     def project(self, values: Block, groups: Array | None, dtype: np.dtype) -> Array:
         """Scores (n, k). Samples with a gap get scores that are not finite."""
+        scores = self._about_means(values, None if groups is None else numbers_of(groups), dtype)
+        if (elapsed := self.elapsed(groups)) is not None:
+            scores -= np.outer(elapsed, self._in(dtype).forward.drift)  # type: ignore[arg-type]
+        return scores
+
+    def _about_means(self, values: Block, groups: Array | None, dtype: np.dtype) -> Array:
         which = 0 if groups is None else groups
         if is_sparse(values) and self.absent is None:
             exact = self._in(FLOAT64).forward
@@ -246,10 +300,17 @@ class Basis:
         dtype = values.dtype
         mean, matrix = self._in(dtype).mean, self._in(dtype).backward
         (n, k), m = scores.shape, matrix.shape[1]
+        numbers, matrix = None if groups is None else numbers_of(groups), matrix[:k]
+        elapsed = self.elapsed(groups)
+        if elapsed is not None and self.slope is not None:  # The trend is one more component.
+            scores, matrix = (
+                np.column_stack([scores, elapsed]),
+                np.vstack([matrix, self.slope], dtype=dtype),
+            )
         scores = np.ascontiguousarray(scores, dtype)
         for strip, rows in product(runs(m, _STRIP), runs(n, _product_rows(min(m, _STRIP), k))):
-            part = np.matmul(scores[rows], matrix[:k, strip], out=values[rows, strip])
-            each_row(np.add, part, mean[0 if groups is None else groups[rows], strip], part)
+            part = np.matmul(scores[rows], matrix[:, strip], out=values[rows, strip])
+            each_row(np.add, part, mean[0 if numbers is None else numbers[rows], strip], part)
         return values
 
     def residual(self, values: Block, groups: Array | None, scores: Array) -> Array:

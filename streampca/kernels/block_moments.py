@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
-import scipy.sparse
 
 from streampca.kernels.accumulators import Rounding
 from streampca.kernels.buffers import (
@@ -16,7 +14,6 @@ from streampca.kernels.buffers import (
     Sparse,
     cached_rows,
     dense,
-    runs,
     shifted,
 )
 from streampca.kernels.precision import is_coarse
@@ -128,7 +125,7 @@ def plain_sums(values: Block, form: Form, single: bool) -> tuple[Sums, Rounding 
         totals += np.dot(ones[: len(centred)], centred)
         if not np.isfinite(totals).all():
             return None
-        product = _product(centred, form.diagonal)
+        product = product_of(centred, form.diagonal)
         if watch and not watch.accepts(centred, product):
             return None
         if rows.start:
@@ -136,16 +133,16 @@ def plain_sums(values: Block, form: Form, single: bool) -> tuple[Sums, Rounding 
         else:
             scatter = product.astype(np.float64, copy=False)
         if right is not None:
-            image += _image(centred, right)
+            image += image_of(centred, right)
     sums = _one_group(n, shift, totals / n, scatter, form.right, image)
     return sums, watch.over(n) if watch else None
 
 
-def _image(rows: Array, right: Array) -> Array:
+def image_of(rows: Array, right: Array) -> Array:
     return np.dot(rows.T, np.dot(rows, right))
 
 
-def _product(rows: Array, diagonal: bool) -> Array:
+def product_of(rows: Array, diagonal: bool) -> Array:
     """XᵀX or its diagonal. `np.dot` runs it as syrk, without the GIL."""
     if diagonal:
         return np.einsum("ij,ij->j", rows, rows)
@@ -156,35 +153,6 @@ def _product(rows: Array, diagonal: bool) -> Array:
     # Lay rows side by side, and add up the blocks on the diagonal of their product.
     wide = rows.reshape(-1, joined * m)
     return np.einsum("aiaj->ij", np.dot(wide.T, wide).reshape(joined, m, joined, m))
-
-
-def grouped_sums(values: Block, form: Form, weights: Array, groups: Array, count: int) -> Sums:
-    """Of samples that each have a weight, and belong to one of `count` groups."""
-    n, m = values.shape
-    step = max(2**20 // m, 1 if form.diagonal else product_rows(m))
-    parts = (
-        _grouped_run(dense(values[rows]), form, weights[rows], groups[rows], count)
-        for rows in runs(n, step)
-    )
-    return reduce(Sums.merged, parts)
-
-
-def _grouped_run(values: Array, form: Form, weights: Array, groups: Array, count: int) -> Sums:
-    n, m = values.shape
-    group_weights = np.bincount(groups, weights, count)
-    labels, first_members = np.unique(groups, return_index=True)
-    shift = np.zeros((count, m))
-    shift[labels] = values[first_members]
-    centred = values - shift[groups]
-
-    shares = weights / group_weights[groups]
-    averaging = scipy.sparse.csr_array((shares, (groups, np.arange(n))), shape=(count, n))
-    offset = averaging @ centred
-    centred -= offset[groups]
-    centred *= np.sqrt(weights)[:, None]
-    scatter = _product(centred, form.diagonal)
-    image = None if form.right is None else _image(centred, form.right)
-    return Sums(group_weights, shift, offset.astype(np.float64), scatter, form.right, image)
 
 
 def sparse_sums(values: Sparse, form: Form, weights: Array | None) -> Sums | None:

@@ -10,9 +10,10 @@ import numpy as np
 from streampca.errors import DataError
 from streampca.kernels.accumulators import Jumps
 from streampca.kernels.bad_values import BadValue, refuse_infinity
-from streampca.kernels.block_moments import Form, grouped_sums, plain_sums, sparse_sums
+from streampca.kernels.block_moments import Form, plain_sums, sparse_sums
 from streampca.kernels.buffers import Array, Block, Sparse, dense, is_sparse, pick, runs, zeroed
 from streampca.kernels.coverage import Coverage
+from streampca.kernels.grouped_moments import grouped_sums
 from streampca.kernels.summary import Summary, merge
 from streampca.options import Missing
 

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.special
 
 from streampca.kernels.buffers import Array
-from streampca.kernels.spectrum import NEGLIGIBLE, PROMISED, Spectrum, sum_of_squares
+from streampca.kernels.spectrum import NEGLIGIBLE, PROMISED, Spectrum, known_tail, sum_of_squares
 from streampca.kernels.subspace import Subspace
 
 _TOLERANCE = PROMISED * 2 / 3
@@ -110,4 +110,6 @@ class Approximation:
         of_model = sum_of_squares(self.values[k:]) + (m - width) * self.level**2
         rest_squares = max(of_model + float(of_error) / self.probes.shape[1], 0)
         values, following = np.maximum(self.values[:k], 0), max(self.values[k], self.level)
-        return Spectrum(values, self.vectors[:, :k].T, 1.0, rest_squares, following)
+        errors = self.typical_error * (self.leaning[:, k:] ** 2).sum(axis=0)
+        tail = known_tail(self.values[k:], errors)
+        return Spectrum(values, self.vectors[:, :k].T, 1.0, rest_squares, following, tail)

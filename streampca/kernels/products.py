@@ -8,6 +8,7 @@ import numpy as np
 
 from streampca.kernels.basis import FLOAT64, Basis
 from streampca.kernels.buffers import Array, Block, is_sparse, runs
+from streampca.kernels.design import numbers_of
 
 _STRIP_VALUES = 2**17
 """A megabyte of float64, which stays in cache between its centring and its product."""
@@ -49,7 +50,9 @@ def times(
     if _implicit(basis, values):
         right = right * basis.factor[:, None]
         result = values @ right
-        result -= np.dot(basis.means, right)[0 if groups is None else groups]
+        result -= np.dot(basis.means, right)[0 if groups is None else numbers_of(groups)]
+        if (elapsed := basis.elapsed(groups)) is not None:
+            result -= np.outer(elapsed, basis.slope @ right)
         return result if weights is None else result * np.sqrt(weights)[:, None]
     result = np.zeros((values.shape[0], right.shape[1]))
     for strip in strips(values.shape, _STRIP_VALUES):
@@ -68,8 +71,10 @@ def transposed_times(
         if groups is None:
             totals[0] = right.sum(axis=0)
         else:
-            np.add.at(totals, groups, right)
+            np.add.at(totals, numbers_of(groups), right)
         result = values.T @ right - np.dot(basis.means.T, totals)
+        if (elapsed := basis.elapsed(groups)) is not None and basis.slope is not None:
+            result -= np.outer(basis.slope, np.dot(elapsed, right))
         return result * basis.factor[:, None]
     result = np.empty((values.shape[1], right.shape[1]))
     for strip in strips(values.shape, _STRIP_VALUES):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import scipy.linalg
@@ -15,6 +15,9 @@ PROMISED = 1e-5
 """The relative error of an eigenvalue that no fit exceeds."""
 NEGLIGIBLE = 1e-13
 """Eigenvalues under this share of the first are rounding."""
+TAIL = 10
+"""How many eigenvalues past the last component are kept, for the scree plot."""
+_TAIL_TOLERANCE = 0.05
 _TRACY_WIDOM = 2.42
 """The 99.5% point of the Tracy–Widom law for real matrices."""
 _TWO_STEPS_FROM = 512
@@ -36,12 +39,14 @@ class Spectrum:
     """The sum of the squares of the other eigenvalues."""
     following: float = 0.0
     """The largest of those, where it was found."""
+    tail: Array = field(default_factory=lambda: np.zeros(0))
+    """The first few of those, as far as they are known well enough to be drawn."""
 
     def times(self, unit: float) -> Spectrum:
         """That of the covariance times `unit`."""
         squares = self.rest_squares * unit * unit
-        following = self.following * unit
-        return Spectrum(self.values * unit, self.vectors, self.trace * unit, squares, following)
+        rest = squares, self.following * unit, self.tail * unit
+        return Spectrum(self.values * unit, self.vectors, self.trace * unit, *rest)
 
 
 @dataclass(frozen=True)
@@ -140,7 +145,9 @@ def leading(matrix: Array, wanted: Wanted, spare: int = 0) -> Spectrum:
         count = wanted.choose(values, trace)
     keep = size if count is None else count + spare
     rest, vectors = values[keep:], np.ascontiguousarray(vectors[:keep])
-    return Spectrum(values[:keep], vectors, trace, sum_of_squares(rest), rest.max(initial=0))
+    return Spectrum(
+        values[:keep], vectors, trace, sum_of_squares(rest), rest.max(initial=0), rest[:TAIL]
+    )
 
 
 def sum_of_squares(values: Array) -> float:
@@ -152,15 +159,24 @@ def _first(matrix: Array, keep: int, trace: float) -> Spectrum:
     """A few eigenpairs, without finding the others."""
     size, squares, diagonal = len(matrix), sum_of_squares(matrix), matrix.diagonal().copy()
     values, vectors = scipy.linalg.eigh(
-        matrix.T, subset_by_index=(size - keep - 1, size - 1), overwrite_a=True, check_finite=False
+        matrix.T,
+        subset_by_index=(size - keep - TAIL, size - 1),
+        overwrite_a=True,
+        check_finite=False,
     )
-    values, vectors = np.maximum(values[::-1], 0), np.ascontiguousarray(vectors.T[:0:-1])
+    values, vectors = np.maximum(values[::-1], 0), np.ascontiguousarray(vectors.T[::-1][:keep])
     rest = squares - sum_of_squares(values[:keep])
     if rest < 1e-11 * squares and values[keep] > NEGLIGIBLE * values[0]:
         # The difference has lost its digits. LAPACK left the lower triangle as it was.
         np.fill_diagonal(matrix, diagonal)
         rest = sum_of_squares(np.linalg.eigvalsh(matrix, "L")[: size - keep])
-    return Spectrum(values[:keep], vectors, trace, max(rest, 0), values[keep])
+    return Spectrum(values[:keep], vectors, trace, max(rest, 0), values[keep], values[keep:])
+
+
+def known_tail(values: Array, errors: Array) -> Array:
+    """Of estimates of the eigenvalues that follow: the first, while they are fit to draw."""
+    good = (errors <= _TAIL_TOLERANCE * values)[:TAIL]
+    return values[: len(good) if good.all() else good.argmin()]
 
 
 def oriented(vectors: Array) -> Array:

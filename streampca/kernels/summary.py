@@ -133,19 +133,21 @@ def side_by_side(panels: Sequence[tuple[Columns, Summary]], m: int) -> Summary:
         """These arrays of one part of each summary, each as wide as all the panels."""
         found = {}
         for name in names:
-            example = getattr(part_of(fullest), name)
+            if (example := getattr(part_of(fullest), name)) is None:
+                continue
             found[name] = np.zeros((*example.shape[:-1], m), example.dtype)
             for columns, summary in panels:
-                if (part := part_of(summary)) is not None:
-                    found[name][..., columns] = getattr(part, name)
+                if (values := getattr(part_of(summary), name, None)) is not None:
+                    found[name][..., columns] = values
         return found
 
     def joined_accumulator(example: Accumulator) -> Accumulator:
         kind = type(example)
         return kind(**joined(lambda summary: summary.find(kind), *vars(example)))
 
+    sums = joined(lambda each: each.sums, "shift", "offset", "scatter", "slope")
     return Summary(
-        replace(fullest.sums, **joined(lambda each: each.sums, "shift", "offset", "scatter")),
+        replace(fullest.sums, **sums),
         replace(fullest.coverage, **joined(lambda each: each.coverage, "seen", "gappy")),
         tuple(map(joined_accumulator, fullest.accumulators)),
     )

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streampca.kernels.buffers import Array, Columns, cached_rows, runs
+from streampca.kernels.buffers import Array, Columns, cached_rows, pick, runs
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,12 @@ class Sums:
     """(m, b) beside a diagonal: what the whole scatter was multiplied by."""
     image: Array | None = None
     """(m, b) that product."""
+    slope: Array | None = None
+    """(m,) each feature's trend, which all groups share. The scatter is then about that too."""
+    when: Array | None = None
+    """(g,) the mean time of each group."""
+    span: float = 0.0
+    """The scatter of the times."""
 
     @classmethod
     def empty(cls, m: int, groups: int = 1, diagonal: bool = False) -> Sums:
@@ -62,7 +68,8 @@ class Sums:
     def columns(self, which: Array) -> Sums:
         """The moments of some features, or of all in another order."""
         scatter = self.scatter[which if self.only_diagonal else np.ix_(which, which)]
-        return Sums(self.count, self.shift[:, which], self.offset[:, which], scatter)
+        means = self.count, self.shift[:, which], self.offset[:, which]
+        return Sums(*means, scatter, None, None, pick(self.slope, which), self.when, self.span)
 
     def regrouped(self, places: Array, groups: int) -> Sums:
         """The same moments, with their groups at `places` in a longer list of groups."""
@@ -93,8 +100,33 @@ class Sums:
 
         delta_weight = self.count * later_share
         in_both = delta_weight > 0
-        both.add_products(delta[in_both], delta_weight[in_both])
-        return both
+        if self.slope is None and later.slope is None:
+            both.add_products(delta[in_both], delta_weight[in_both])
+            return both
+
+        # Each side's own trend, and each step between two means, is a slope with a weight.
+        (our_slope, our_when), (their_slope, their_when) = self._trend, later._trend
+        steps, weights = (their_when - our_when)[in_both], delta_weight[in_both]
+        span = self.span + later.span + float(np.dot(weights, steps**2))
+        slope = self.span * our_slope + later.span * their_slope
+        slope = (slope + np.dot(weights * steps, delta[in_both])) / (span or 1)
+        off_trend = [
+            our_slope - slope,
+            their_slope - slope,
+            delta[in_both] - np.outer(steps, slope),
+        ]
+        both.add_products(np.vstack(off_trend), np.r_[self.span, later.span, weights])
+        when = np.where(
+            self.count > 0, our_when + (their_when - our_when) * later_share, their_when
+        )
+        return replace(both, slope=slope, when=when, span=span)
+
+    @property
+    def _trend(self) -> tuple[Array, Array]:
+        """`slope` and `when`, which moments without samples lack."""
+        if self.slope is None or self.when is None:
+            return np.zeros(len(self.scatter)), np.zeros(len(self.count))
+        return self.slope, self.when
 
     def add_products(self, rows: Array, weights: Array) -> None:
         """Add Σ wᵢ·rᵢrᵢᵀ to the scatter, and so to its image, in place."""

@@ -11,22 +11,30 @@ import xarray as xr
 from streampca.errors import DataError
 from streampca.kernels.buffers import Array
 from streampca.layout.geography import (
-    in_convention_of,
     is_longitude,
     is_projection,
     map_axis,
     same_projection,
 )
+from streampca.layout.nearness import are_numbers, nearest, same_places
 from streampca.layout.space import Part, Space, check_numbers, same_units
 
 Renames = dict[Hashable, Hashable]
 """The data's feature dimensions, each with its name in the model."""
+_FILL_THEM = ' To project without the absent features, give transform missing="fill".'
 
 
-def positions(labels: Array, known: Array, what: str) -> Array | None:
-    """Where each of `labels` is in `known`, or None if they are in the same order."""
-    if labels.dtype.kind == known.dtype.kind == "f" and labels.dtype != known.dtype:
-        labels, known = labels.astype(np.float32), known.astype(np.float32)
+def positions(
+    labels: Array, known: Array, what: str, circular: bool = False, hint: str = ""
+) -> Array | None:
+    """Where each of `labels` is in `known`, or None if they are in the same order.
+
+    `hint` is a further remedy for data that lacks only a few.
+    """
+    if are_numbers(labels, known) and not np.array_equal(labels, known):
+        near = nearest(known, labels, circular)  # Those that differ by rounding become the same.
+        labels = labels.astype(np.result_type(labels.dtype, known.dtype))
+        labels[near[near >= 0]] = known[near >= 0]
     ours, theirs = (pd.Index(each, tupleize_cols=False) for each in (known, labels))
     if (ours.inferred_type == "string") != (theirs.inferred_type == "string"):
         # As they would be in a file.
@@ -47,6 +55,8 @@ def positions(labels: Array, known: Array, what: str) -> Array | None:
     remedy = "Select or interpolate the data to the same labels."
     if what == "'feature'":
         remedy = "Give the same columns as in the fit, and list any others under `labels`."
+    if hint and 0 < len(lacking) <= len(ours) // 2:
+        remedy += hint
     raise DataError(
         f"The labels along {what} differ: {' and '.join(causes) or 'some are repeated'}. {remedy}"
     )
@@ -66,13 +76,13 @@ def _by_position(variable: xr.Variable, part: Part) -> Renames:
     return {variable.dims[axis]: dim for axis, dim in zip(axes, part.feature_dims, strict=True)}
 
 
-def _alike(given: xr.Variable, known: xr.Variable) -> bool:
+def _alike(name: Hashable, given: xr.Variable, known: xr.Variable) -> bool:
     if set(given.dims) != set(known.dims):
         return True
     given = given.transpose(*known.dims)
-    if given.dtype.kind == known.dtype.kind == "f":
-        return np.allclose(given.values, known.values, rtol=1e-6, atol=0, equal_nan=True)
-    return given.equals(known)
+    if "f" in given.dtype.kind + known.dtype.kind and are_numbers(given.values, known.values):
+        return same_places(given.values, known.values, is_longitude(name, known.attrs))
+    return given.equals(known) or bool((given.isnull() | (given == known)).all())
 
 
 def _order(
@@ -84,9 +94,8 @@ def _order(
         axis = part.feature_dims.index(known)
         if dim in dataset.coords and known in space.coords:
             theirs, ours = dataset.variables[dim].values, space.coords[known].values
-            if is_longitude(known, space.coords[known].attrs) and theirs.dtype.kind in "iuf":
-                theirs = in_convention_of(ours, theirs)
-            found = positions(theirs, ours, repr(dim))
+            circular = is_longitude(known, space.coords[known].attrs)
+            found = positions(theirs, ours, repr(dim), circular, _FILL_THEM)
             if found is not None:
                 index, moved[known] = index.take(found, axis), found
         elif variable.sizes[dim] != part.shape[axis]:
@@ -98,7 +107,7 @@ def _order(
         along = set(label.dims)
         if name in dataset.coords and name not in names and along and along <= set(names):
             label = label.isel({dim: moved[dim] for dim in along if dim in moved})
-            if not _alike(dataset.variables[name], label):
+            if not _alike(name, dataset.variables[name], label):
                 raise DataError(
                     f"The coordinate {name!r} differs. Select or interpolate the data to the same "
                     f"{name}, or drop that coordinate."

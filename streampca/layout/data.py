@@ -115,10 +115,13 @@ class Data:
     def without(self, *names: object) -> Data:
         """The same data with these variables, or columns of a table, as labels."""
         dataset, named = self.dataset, [name for name in names if isinstance(name, str)]
+        if not named:
+            return self
         if self.several:
             return replace(self, dataset=dataset.set_coords(set(named) & set(dataset.data_vars)))
         for name in named:
             if name in dataset.indexes.get("feature", ()):
+                dataset = replace(self, dataset=dataset).with_lengths().dataset
                 (column,) = dataset.sel(feature=name).data_vars.values()
                 dataset = dataset.drop_sel(feature=name).assign_coords({name: column.variable})
         return replace(self, dataset=dataset)

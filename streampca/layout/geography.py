@@ -56,18 +56,6 @@ def is_longitude(name: Hashable, attrs: Attributes) -> bool:
     return _towards(attrs) == "e" or (named and _in_degrees(attrs))
 
 
-def in_convention_of(known: Array, longitudes: Array) -> Array:
-    """Longitudes that are whole turns away from one of `known` become that one."""
-    if known.dtype.kind not in "iuf" or np.isin(longitudes, known).all():
-        return longitudes
-    ours, theirs = (((x.astype(float) + ROUNDING) % 360) for x in (known, longitudes))
-    order = np.argsort(ours)
-    nearest = order[np.searchsorted(ours[order], theirs - ROUNDING).clip(max=len(ours) - 1)]
-    matched = (np.abs(ours[nearest] - theirs) <= ROUNDING).all()
-    turned = (np.abs(known[nearest] - longitudes) > 180).any()
-    return known[nearest] if matched and turned else longitudes
-
-
 def holds_dates(values: Array | Source) -> bool:
     """For numpy's dates or cftime's."""
     if values.dtype.kind != "O" or not isinstance(values, np.ndarray):

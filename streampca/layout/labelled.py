@@ -16,9 +16,10 @@ from streampca.kernels.bad_values import BadValue
 from streampca.kernels.buffers import Array
 from streampca.layout.alignment import align
 from streampca.layout.data import Data, Result
-from streampca.layout.groups import Grouping
+from streampca.layout.groups import Grouping, groups_of
 from streampca.layout.places import Places
 from streampca.layout.space import Space, find_space
+from streampca.layout.timeline import Timeline
 from streampca.options import SplitOptions
 
 
@@ -32,13 +33,19 @@ class LabelledMatrix:
     """Where each of those is among a model's features. None if the two agree."""
     grouping: Grouping | None = None
     """What the matrix's extra "groups" counts."""
+    timeline: Timeline | None = None
+    """What the times in it count."""
     scenes: Mapping[str, LabelledMatrix] = field(default_factory=dict)
     """If the matrix pools several: each by name. `data` and `space` are then the first one's."""
 
     @classmethod
     def split(cls, data: Data, options: SplitOptions, memory: int | None) -> LabelledMatrix:
         """With samples and features as the options say."""
-        space = find_space(data, options)
+        return cls.over(data, find_space(data, options), memory)
+
+    @classmethod
+    def over(cls, data: Data, space: Space, memory: int | None) -> LabelledMatrix:
+        """`space` is the data's own."""
         return cls(data, space, _matrix_of(data.dataset, space, memory))
 
     @classmethod
@@ -54,11 +61,10 @@ class LabelledMatrix:
     def adding(self, **extras: PerSample | None) -> LabelledMatrix:
         return replace(self, matrix=self.matrix.adding(**extras))
 
-    def in_groups(self, grouping: Grouping | None) -> LabelledMatrix:
-        if grouping is None:
+    def in_groups(self, grouping: Grouping | None, timeline: Timeline | None) -> LabelledMatrix:
+        if (groups := groups_of(grouping, timeline, self.dataset, self.space)) is None:
             return self
-        numbers = grouping.numbers(self.dataset, self.space)
-        return replace(self.adding(groups=numbers), grouping=grouping)
+        return replace(self.adding(groups=groups), grouping=grouping, timeline=timeline)
 
     @cached_property
     def tiles(self) -> Tiles:

@@ -42,8 +42,8 @@ class Places:
         place = self.space.name(bad.feature)
         if bad.kind == "weight":
             return OptionError(
-                f"weights has NaN, or no latitude is known, for features with values (first: "
-                f"{place}). Replace it, with 0 to ignore a feature."
+                f"The area or weights has NaN, or no latitude is known, for features with values "
+                f"(first: {place}). Replace it, with 0 to ignore a feature."
             )
         if self.sample_shape is not None:
             index = np.unravel_index(bad.sample, self.sample_shape)
@@ -51,10 +51,10 @@ class Places:
         some = f"At least {bad.features:,} of {self.space.size:,} features have"
         if bad.kind == "infinity":
             return DataError(f"{some} infinite values (first: {place}). Replace them with NaN.")
-        verb, choices = "Pass", '"drop_samples" or "drop_features"'
+        choices, where = '"drop_samples" or "drop_features"', ""
         if bad.kind == "new gap":  # The model has already fixed the features.
-            verb, choices = "Fit with", '"drop_samples"'
+            choices, where = '"drop_samples"', ", to transform or to the fit"
         return DataError(
-            f"{some} gaps (first: {place} is NaN). {verb} "
-            f'missing={choices} to leave them out, or missing="fill" to estimate them.'
+            f"{some} gaps (first: {place} is NaN). Pass missing={choices} to leave them out, or "
+            f'missing="fill" to estimate them{where}.'
         )

@@ -96,7 +96,7 @@ def _runs_round(name: str, labels: xr.DataArray) -> bool:
 
 
 def _positions(dataset: xr.Dataset, name: str, wanted: object) -> tuple[Hashable, Pick]:
-    """The dimension, and a position, a range or an array of positions along it."""
+    """The dimension, and a position or an array of positions along it."""
     if name not in dataset.dims and (name not in dataset.coords or dataset[name].ndim != 1):
         raise OptionError(f"select: there is no dimension {name!r}. {suggest(name, dataset.dims)}")
     labels = dataset[name]
@@ -118,23 +118,26 @@ def _positions(dataset: xr.Dataset, name: str, wanted: object) -> tuple[Hashable
     if not found.size:
         span = f", which runs from {values[0]} to {values[-1]}" if len(values) else ""
         raise OptionError(f"select: {wanted!r} is not among the labels of {name!r}{span}.")
-    if not found.ndim:
-        return dim, int(found)
-    return dim, range(found[0], found[-1] + 1) if (np.diff(found) == 1).all() else found
+    return dim, found if found.ndim else int(found)
 
 
 def select(dataset: xr.Dataset, wanted: Mapping[str, object] | None) -> xr.Dataset:
     """Labels include both ends of a range. A dimension without labels is sliced by position."""
     for name, each in (wanted or {}).items():
-        dim, pick = _positions(dataset, name, each)
-        cut = dataset.isel({dim: slice(pick.start, pick.stop) if isinstance(pick, range) else pick})
-        for key, array in dataset.data_vars.items():
-            if dim not in array.dims or not cut[key].ndim or not isinstance(array.data, da.Array):
-                continue
-            if isinstance(source := source_of(array.data), Source):
-                picks = tuple(pick if d == dim else range(n) for d, n in array.sizes.items())
-                old = cut.variables[key]
-                values = lazy(selected(source, picks))
-                cut[key] = xr.Variable(old.dims, values, old.attrs, old.encoding)
-        dataset = cut
+        dataset = picked(dataset, *_positions(dataset, name, each))
     return dataset
+
+
+def picked(dataset: xr.Dataset, dim: Hashable, pick: Pick) -> xr.Dataset:
+    """Some positions along one dimension."""
+    if isinstance(pick, np.ndarray) and len(pick) and (np.diff(pick) == 1).all():
+        pick = range(pick[0], pick[-1] + 1)
+    cut = dataset.isel({dim: slice(pick.start, pick.stop) if isinstance(pick, range) else pick})
+    for key, array in dataset.data_vars.items():
+        if dim not in array.dims or not cut[key].ndim or not isinstance(array.data, da.Array):
+            continue
+        if isinstance(source := source_of(array.data), Source):
+            picks = tuple(pick if d == dim else range(n) for d, n in array.sizes.items())
+            old = cut.variables[key]
+            cut[key] = xr.Variable(old.dims, lazy(selected(source, picks)), old.attrs, old.encoding)
+    return cut

@@ -52,6 +52,8 @@ class Space:
     attrs: Attributes = field(default_factory=dict)
     several: bool = False
     """Whether results are Datasets."""
+    label_columns: tuple[str, ...] = ()
+    """Of a table: the columns that label its samples, and so are no features in other tables."""
 
     @cached_property
     def size(self) -> int:
@@ -104,6 +106,8 @@ def spell(dims: Dims, index: Sequence[int | np.integer], coords: Mapping) -> str
 
     def label(dim: Hashable, at: int | np.integer) -> object:
         value = coords[dim].values[at] if dim in coords else at
+        if isinstance(value, np.floating):
+            return f"{value:.6g}" if abs(value) < 1e6 else f"{value:.10g}"
         return np.datetime_as_string(value, "auto") if isinstance(value, np.datetime64) else value
 
     return ", ".join(f"{dim}={label(dim, at)!s}" for dim, at in zip(dims, index, strict=True))
@@ -244,7 +248,9 @@ def find_space(data: Data, options: SplitOptions) -> Space:
         for name in dataset.coords
         if not set((variable := dataset.variables[name]).dims) & set(samples)
     }
-    return Space(tuple(parts), samples, coords, dict(dataset.attrs), several)
+    is_table = not several and "feature" in coords
+    labels = tuple(str(name) for name in dataset.coords if is_table and name not in coords)
+    return Space(tuple(parts), samples, coords, dict(dataset.attrs), several, labels)
 
 
 def same_units(a: object, b: object) -> bool:

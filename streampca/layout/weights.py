@@ -14,11 +14,14 @@ from streampca.errors import OptionError
 from streampca.kernels.buffers import Array, gaps_as_nan
 from streampca.layout.alignment import positions
 from streampca.layout.data import Variables
-from streampca.layout.geography import in_radians, latitude_evidence
+from streampca.layout.geography import in_radians, is_longitude, latitude_evidence
+from streampca.layout.nearness import are_numbers, nearest
 from streampca.layout.space import Part, Space, as_array, coordinate
-from streampca.options import suggest
+from streampca.options import ModelOptions, suggest
 
 Sizes = Mapping[Hashable, int]
+_COSINE_POWER = {"area": 1.0, "weights": 0.5}
+"""What "coslat" stands for. Weights multiply values, and so count squared in the variance."""
 
 
 def _latitude(part: Part, dataset: xr.Dataset, space: Space) -> xr.Variable:
@@ -34,13 +37,13 @@ def _latitude(part: Part, dataset: xr.Dataset, space: Space) -> xr.Variable:
     if not best:
         of = f" of {part.name!r}" if space.several else ""
         raise OptionError(
-            f'weights="coslat" needs a coordinate of the features{of} with the units '
+            f'"coslat" needs a coordinate of the features{of} with the units '
             '"degrees_north". Set those units, or give the weights as an array.'
         )
     latitude = space.coords[best[0]]
     if not all(latitude.broadcast_equals(space.coords[name]) for name in best[1:]):
         raise OptionError(
-            f'weights="coslat": both {best[0]!r} and {best[1]!r} may be the latitude of '
+            f'"coslat": both {best[0]!r} and {best[1]!r} may be the latitude of '
             f"{part.name!r}. Drop one, or give the weights as an array."
         )
     return latitude
@@ -65,7 +68,7 @@ def _coslat(part: Part, dataset: xr.Dataset, space: Space) -> xr.DataArray:
     angle = latitude.values.astype(np.float64)
     angle = angle if in_radians(latitude.attrs) else np.deg2rad(angle)
     cosine = np.cos(np.where(np.abs(angle) <= np.pi / 2 + 1e-6, angle, np.nan))
-    return xr.DataArray(np.sqrt(np.maximum(cosine, 0)), dims=latitude.dims)
+    return xr.DataArray(np.maximum(cosine, 0), dims=latitude.dims)
 
 
 def _labelled(given: xr.DataArray, sizes: Sizes, coords: Variables, option: str) -> PerSample:
@@ -76,7 +79,12 @@ def _labelled(given: xr.DataArray, sizes: Sizes, coords: Variables, option: str)
         )
     for dim in given.dims:
         if dim in given.coords and dim in coords:
-            found = positions(coords[dim].values, given[dim].values, f"{dim!r} of {option}")
+            wanted, labels = coords[dim].values, given[dim].values
+            found = None
+            if are_numbers(wanted, labels) and not np.array_equal(wanted, labels):
+                found = nearest(wanted, labels, is_longitude(dim, coords[dim].attrs))
+            if found is None or (found < 0).any():  # Numbers may cover a larger domain.
+                found = positions(wanted, labels, f"{dim!r} of {option}")
             given = given if found is None else given.isel({dim: found})
         elif given.sizes[dim] != sizes[dim]:
             raise OptionError(
@@ -144,8 +152,8 @@ def per_feature(
             given = given.get(part.name, default)
         elif isinstance(given, Mapping):
             given = _by_label(given, part, space, option, default)
-        if isinstance(given, str) and given.lower() == "coslat" and option == "weights":
-            given = _coslat(part, dataset, space)
+        if isinstance(given, str) and given.lower() == "coslat" and option in _COSINE_POWER:
+            given = _coslat(part, dataset, space) ** _COSINE_POWER[option]
         elif isinstance(given, str):
             given = coordinate(dataset, given, option)
         sizes = dict(zip(part.feature_dims, part.shape, strict=True))
@@ -161,14 +169,23 @@ def per_feature(
     return np.concatenate([of_part(part, given) for part in space.parts])
 
 
-def feature_weights(given: object, dataset: xr.Dataset, space: Space) -> Array | None:
-    """One per feature. NaN is allowed for those that turn out to be left out."""
-    if given is None:
-        return None
-    weights = per_feature(given, dataset, space, "weights", 1.0)
-    if np.isinf(weights).any() or (weights < 0).any():
-        raise OptionError("weights must be finite and not negative.")
-    return weights
+def feature_weights(options: ModelOptions, dataset: xr.Dataset, space: Space) -> Array | None:
+    """One per feature, from `weights` and `area`. NaN is allowed for those that are left out."""
+
+    def checked(option: str) -> Array:
+        values = per_feature(getattr(options, option), dataset, space, option, 1.0)
+        if np.isinf(values).any() or (values < 0).any():
+            raise OptionError(f"{option} must be finite and not negative.")
+        return values
+
+    weights = None if options.weights is None else checked("weights")
+    if options.area is None:
+        return weights
+    if isinstance(options.weights, str) and options.weights.lower() == "coslat":
+        raise OptionError(
+            'weights="coslat" counts cells by their area already. Give one of the two.'
+        )
+    return np.sqrt(checked("area")) * (1.0 if weights is None else weights)
 
 
 def per_sample(

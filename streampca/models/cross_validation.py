@@ -78,10 +78,15 @@ class _JointSummaries:
         return replace(summary, coverage=replace(summary.coverage, first=first))
 
 
+def fold_edges(n: int, folds: int) -> Array:
+    """The first sample of each fold, and the end of the last."""
+    return np.cumsum([0, *(n // folds + (fold < n % folds) for fold in range(folds))])
+
+
 def joint_summaries(matrix: Matrix, step: Pass, problem: Problem, folds: int) -> list[Summary]:
     """One pass over a matrix with the extra "targets". Folds are contiguous runs of samples."""
     n, m = matrix.geometry.n, matrix.geometry.m
-    edges = np.cumsum([0, *(n // folds + (fold < n % folds) for fold in range(folds))])
+    edges = fold_edges(n, folds)
     summaries = [Summary.empty(m + matrix.extras["targets"].size // n)] * folds
 
     def add(_columns: Columns, parts: dict[int, Summary]) -> None:
@@ -104,22 +109,32 @@ def regressed(joint: Summary, m: int, setting: Setting) -> tuple[Fitted, Array]:
     return found, with_scores * basis.whitening[:, None] ** 2  # Scores are uncorrelated.
 
 
-def _squared_errors(train: Summary, test: Sums, m: int, setting: Setting) -> Array:
+def squared_errors(among_scores: Array, slopes: Array, with_targets: Array) -> Array:
+    """What 1, 2, … scores add to Σ|y − Σ bᵢsᵢ|², from their products with each other and with y."""
+    # Each adds its square and twice its products with earlier ones, less twice that with y.
+    among_terms, gains = among_scores * np.dot(slopes, slopes.T), np.vecdot(slopes, with_targets)
+    return np.cumsum(among_terms.diagonal() + 2 * np.tril(among_terms, -1).sum(axis=1) - 2 * gains)
+
+
+def mean_errors(by_fold: list[Array]) -> Array:
+    """The root of the folds' mean squared errors, for the counts that all of them have."""
+    shared = min(map(len, by_fold))
+    return np.sqrt(np.maximum(np.mean([each[:shared] for each in by_fold], axis=0), 0))
+
+
+def _fold_errors(train: Summary, test: Sums, m: int, setting: Setting) -> Array:
     """The mean squared error on `test` for each number of components."""
     found, slopes = regressed(train, m, setting)
     features, targets = slice(m), slice(m, None)
     (moved,) = test.means_over(train.sums)
     about_train_mean = test.scatter / test.total + np.outer(moved, moved)
 
-    # |y − Σ bᵢsᵢ|² grows with each score sᵢ by its own square, twice its products with the earlier
-    # ones, and minus twice its product with y.
     directions = found.solution.basis.vectors * found.solution.basis.factor
     among_scores = np.dot(directions, np.dot(about_train_mean[features, features], directions.T))
-    among_terms = among_scores * np.dot(slopes, slopes.T)
-    with_targets = (slopes * np.dot(directions, about_train_mean[features, targets])).sum(axis=1)
-    growth = among_terms.diagonal() + 2 * np.tril(among_terms, -1).sum(axis=1) - 2 * with_targets
-    without_scores = about_train_mean[targets, targets].trace()
-    return np.maximum(without_scores + np.cumsum(growth), 0) / slopes.shape[1]
+    growth = squared_errors(
+        among_scores, slopes, np.dot(directions, about_train_mean[features, targets])
+    )
+    return (about_train_mean[targets, targets].trace() + growth) / slopes.shape[1]
 
 
 def validation_errors(
@@ -134,7 +149,6 @@ def validation_errors(
             train = replace(train, coverage=replace(train.coverage, gappy=whole.coverage.gappy))
             count = max(min(k, train.coverage.counted - 1), 1)
             errors.append(
-                _squared_errors(train, test.sums, m, setting.asking(replace(problem, count=count)))
+                _fold_errors(train, test.sums, m, setting.asking(replace(problem, count=count)))
             )
-    shared = min(map(len, errors))
-    return np.sqrt(np.mean([each[:shared] for each in errors], axis=0))
+    return mean_errors(errors)

@@ -48,11 +48,16 @@ def fit(
         axis holds the features.
     center : bool or str
         True, False for a truncated SVD, or a grouping such as "time.month".
+    detrend : str, optional
+        A coordinate of the samples, such as "time". Each feature loses its linear trend along it,
+        which is fitted jointly with the means of `center`.
     scale : None, "std" or "noise"
         What each feature is divided by.
+    area : array, mapping or str, optional
+        Cell areas, given like `weights`. Each feature's variance counts by its area.
     weights : array, mapping or str, optional
-        Factors for the scaled features, shaped (features…); a mapping by variable or column; a
-        coordinate's name; or "coslat".
+        Factors for the scaled values, shaped (features…); a mapping by variable or column; a
+        coordinate's name; or "coslat". They count squared in the variance, so give areas as `area`.
     sample_weights : array or str, optional
         How often each sample counts, shaped (samples…), or a coordinate's name.
     noise : float, array, mapping, "poisson" or Moments, optional
@@ -92,7 +97,7 @@ def plan(data: DataLike, n_components: Count = None, **options: Unpack[FitKeywor
         As for `fit`.
     sample_dims, feature_dims, center, scale, weights, sample_weights, noise, missing, solver
         As for `fit`.
-    memory
+    detrend, area, memory
         As for `fit`.
 
     Returns
@@ -136,7 +141,7 @@ def moments(data: DataLike, **options: Unpack[MomentsKeywords]) -> Moments:
            [24.  , 34.67]])
     """
     checked = parse(FitOptions, options)
-    if later := checked.model_fields_set - set(MomentsKeywords.__annotations__):
+    if later := checked.model_fields_set - {*MomentsKeywords.__annotations__, "detrend"}:
         raise OptionError(f"{min(later)} does not change the moments. Pass it to fit(moments).")
     return moments_of(training_matrix(scenes_of(data, checked), checked), checked)
 
@@ -164,6 +169,8 @@ def denoise(
         Left out, it is "noise" if `n_components` is "auto".
     sample_dims, feature_dims, center, weights, sample_weights, noise, missing, solver, memory
         As for `fit`.
+    detrend, area
+        As for `fit`.
 
     Returns
     -------
@@ -182,7 +189,7 @@ def denoise(
     """
     parse(DenoiseOptions, {"smooth": smooth})
     checked = parse(FitOptions, for_denoising({"n_components": n_components, **options}))
-    given = wrap(data)
+    given = wrap(data, checked.names)
     model, _ = fit_data(given, checked)
     return model.denoise(given, smooth)
 
@@ -200,6 +207,8 @@ def fill(data: DataLike, n_components: Count = "auto", **options: Unpack[FitKeyw
     n_components : "auto", int or float
         "auto" hides some observed values, and takes the count that estimates them best.
     sample_dims, feature_dims, center, scale, weights, sample_weights, noise, solver, memory
+        As for `fit`.
+    detrend, area
         As for `fit`.
     missing : str
         How the fit treats the gaps. By default it fills them.
@@ -219,6 +228,6 @@ def fill(data: DataLike, n_components: Count = "auto", **options: Unpack[FitKeyw
     array([10., 20., 30., 40.])
     """
     checked = parse(FitOptions, for_filling({"n_components": n_components, **options}))
-    given = wrap(data)
+    given = wrap(data, checked.names)
     model, _ = fit_data(given, checked)
     return model.fill(given)

@@ -19,8 +19,10 @@ from streampca.engine.projection import restored
 from streampca.engine.source import in_memory
 from streampca.engine.tiling import Home, tiling_for
 from streampca.errors import DataError
+from streampca.io.containers import wrap
 from streampca.kernels.buffers import Array, result_dtype
 from streampca.layout.data import Data, Result
+from streampca.layout.groups import groups_of
 from streampca.layout.space import Dims, Part, Space, check_numbers
 from streampca.models.projector import Projector
 
@@ -91,14 +93,16 @@ def _tiles(matrix: Matrix, scores: Mapped, at_once: bool) -> Tiles:
     return Tiles(matrix, tiling, at_once)
 
 
-def inverse_transform(projector: Projector, data: Data, whiten: bool) -> Result:
-    basis = projector.basis
+def inverse_transform(projector: Projector, given: object, whiten: bool) -> Result:
+    if isinstance(given, xr.DataArray) and "component" in set(given.coords) - set(given.dims):
+        given = given.expand_dims("component")
+    basis, data = projector.basis, wrap(given, projector.space.label_columns)
     scores, which = _scores_in(data, len(basis.variance))
     if scores.attrs.get("whitened") and not whiten:
         log.warning("These scores were whitened. Unless you undid that, pass whiten=True.")
     labels, space = _result_labels(projector.space, data, scores)
     values = scores.values if data.at_once else scores.data
-    groups = projector.grouping.numbers(labels, space) if projector.grouping else None
+    groups = groups_of(projector.grouping, projector.timeline, labels, space)
     blanks = tuple(_blank(part, space.sample_dims, values) for part in space.parts)
     matrix = Matrix(blanks, memory=projector.memory).adding(scores=values, groups=groups)
 

@@ -40,7 +40,7 @@ def outliers(projector: Projector, spread: Spread, data: Data, confidence: float
         spread.total_variance,
         spread.rest_squares,
         int(np.count_nonzero(basis.factor)),
-        spread.n_samples - len(basis.shift),
+        spread.n_samples - basis.fitted_means,
         confidence,
     )
     if spread.unseen:  # Whole samples vary more than the filled ones of the fit did.

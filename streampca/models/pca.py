@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar, overload
@@ -14,25 +13,30 @@ import pandas as pd
 import xarray as xr
 
 from streampca.errors import OptionError
-from streampca.io.containers import DataLike, wrap
+from streampca.io.containers import DataLike
 from streampca.io.location import PathLike
 from streampca.io.marks import Json
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array
 from streampca.kernels.scores import roughness
-from streampca.kernels.spectrum import count_for_share, sum_of_squares
+from streampca.kernels.spectrum import TAIL, count_for_share, sum_of_squares
 from streampca.layout.data import Labelled, Result
 from streampca.layout.groups import Grouping
 from streampca.layout.space import Space
+from streampca.layout.timeline import Timeline
 from streampca.models.augmentation import augment
 from streampca.models.inverse import inverse_transform
+from streampca.models.modes import Modes, by_component
 from streampca.models.outliers import Spread, contributions, outliers
-from streampca.models.projector import Projector, component_numbers, denoise, fill, transform
+from streampca.models.projector import Projector, denoise, fill, transform
+from streampca.models.recentring import explained_shares, recentred
+from streampca.models.rotation import Rotation, rotate
 from streampca.models.small_arrays import small_scores
 from streampca.models.store import Saved
 from streampca.noise.model import NoiseModel
 from streampca.noise.stored import as_stored, from_stored
 from streampca.options import (
+    USUAL_POWER,
     AugmentOptions,
     CompressOptions,
     Count,
@@ -40,13 +44,14 @@ from streampca.options import (
     Missing,
     Name,
     OutlierOptions,
+    RotateMethod,
+    RotateOptions,
     parse,
 )
 from streampca.signatures import Names, StorageOptions
 
 SameKind = TypeVar("SameKind", Array, da.Array, xr.DataArray, pd.DataFrame)
 """The kinds of data whose results are of that same class."""
-_SHOWN_ROWS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,11 +107,14 @@ class Model:
     """The variance that the fit's estimates of gaps lacked, as a multiple of the basis's level."""
     rows: float = math.inf
     """How many samples were fitted, whatever their weights."""
+    timeline: Timeline | None = None
+    tail: Array = field(default_factory=lambda: np.zeros(0))
+    """The first few eigenvalues that were not kept."""
 
     @cached_property
     def projector(self) -> Projector:
         """The part of the model that is applied to data."""
-        dof = self.n_samples - len(self.basis.shift)
+        dof = self.n_samples - self.basis.fitted_means
         rough = roughness(self.basis, self.total_variance, self.rest_squares, dof)
         return Projector(
             replace(self.basis, roughness=rough),
@@ -114,7 +122,15 @@ class Model:
             self.grouping,
             self.missing,
             self.memory,
+            self.timeline,
         )
+
+    @cached_property
+    def modes(self) -> Modes:
+        """The components as tables and pictures show them."""
+        spectrum = np.r_[self.basis.variance, self.tail]
+        figures = self.total_variance, self._spread.n_samples, spectrum, self.noise_edge
+        return Modes(self.projector, self.deviation, *figures)
 
     @property
     def _spread(self) -> Spread:
@@ -127,65 +143,188 @@ class Model:
         return len(self.basis.variance)
 
     @property
-    def _lead(self) -> dict[Hashable, Array]:
-        return {"component": component_numbers(self.basis)}
-
-    def _by_feature(
-        self, values: Array, lead: dict[Hashable, Array] | None = None, units: bool = True
-    ) -> Labelled:
-        if self.basis.absent is not None:
-            values = np.where(self.basis.present, values, np.nan)
-        return self.space.label(values, lead, units)
-
-    def _by_component(self, values: Array, name: str) -> xr.DataArray:
-        values = values.copy()
-        values.flags.writeable = False
-        return xr.DataArray(values, self._lead, ["component"], name)
-
-    @property
     def mean(self) -> Labelled:
         """(features…) what is subtracted, or (group, features…) with groups. 0 if uncentred."""
-        if self.grouping:
-            return self._by_feature(self.basis.means, self.grouping.lead)
-        return self._by_feature(self.basis.means[0])
+        return self.modes.mean
+
+    @property
+    def trend(self) -> Labelled | None:
+        """(features…) the slope that `detrend` removed: per year for dates, or else per unit."""
+        return self.modes.trend
 
     @property
     def std(self) -> Labelled:
-        """(features…) each feature's standard deviation."""
-        return self._by_feature(self.deviation)
+        """(features…) each feature's standard deviation, about its means and trend."""
+        return self.projector.by_feature(self.deviation)
 
     @property
     def noise(self) -> Labelled | None:
         """(features…) the standard deviation of the noise, under `scale="noise"` or "auto"."""
-        return None if self.noise_deviation is None else self._by_feature(self.noise_deviation)
+        deviation = self.noise_deviation
+        return None if deviation is None else self.projector.by_feature(deviation)
 
     @property
     def components(self) -> Labelled:
         """(component, features…), orthonormal after scaling and weighting."""
-        return self._by_feature(self.basis.vectors, self._lead, units=False)
+        return self.modes.components
 
     @property
     def patterns(self) -> Labelled:
         """(component, features…) in the data's units, per standard deviation of the score."""
-        patterns = self.basis.vectors * np.sqrt(self.basis.variance)[:, None] * self.basis.unit
-        return self._by_feature(patterns, self._lead)
+        return self.modes.patterns
+
+    @property
+    def correlations(self) -> Labelled:
+        """(component, features…) of each feature with each score. NaN if constant or weightless."""
+        return self.modes.correlations
 
     @property
     def explained_variance(self) -> xr.DataArray:
         """(component) the variance of the scores, from n − 1."""
-        return self._by_component(self.basis.variance, "explained_variance")
+        return by_component(self.basis.variance, "explained_variance")
 
     @property
     def explained_variance_ratio(self) -> xr.DataArray:
         """(component) the share of `total_variance`."""
-        shares = self.basis.variance / self.total_variance
-        return self._by_component(shares, "explained_variance_ratio")
+        return by_component(self.modes.shares, "explained_variance_ratio")
 
     @property
     def singular_values(self) -> xr.DataArray:
         """(component) of the centred, scaled and weighted matrix."""
-        values = np.sqrt(self.basis.variance * (self.n_samples - 1))
-        return self._by_component(values, "singular_values")
+        return by_component(np.sqrt(self.basis.variance * (self.n_samples - 1)), "singular_values")
+
+    def variance_error(self, n_effective: float | None = None) -> xr.DataArray:
+        """Give North's sampling error of each variance. No data is read.
+
+        Components whose variances lie within an error of each other may be mixed by chance.
+
+        Parameters
+        ----------
+        n_effective : float, optional
+            How many of the samples are independent. By default, all of them.
+
+        Returns
+        -------
+        xarray.DataArray
+            (component): `explained_variance` × √(2 / `n_effective`).
+
+        Examples
+        --------
+        >>> import streampca as spca
+        >>> model = spca.fit([[8, 6], [-8, -6], [-3, 4], [3, -4]])
+        >>> model.variance_error(n_effective=200).values.round(3)
+        array([6.667, 1.667])
+        """
+        return by_component(self.modes.errors(n_effective)[: self.n_components], "variance_error")
+
+    def to_dataset(self, n_effective: float | None = None) -> xr.Dataset:
+        """Gather the maps and the spectrum, ready for `write`. No data is read.
+
+        Parameters
+        ----------
+        n_effective : float, optional
+            As for `variance_error`.
+
+        Returns
+        -------
+        xarray.Dataset
+            `patterns`, `components`, `correlations`, `mean`, `std` and any `trend`, each with its
+            variable's name in front if there are several; `explained_variance`, its ratio and
+            `variance_error`; and `spectrum` and `spectrum_error`, which go on past the components.
+
+        Examples
+        --------
+        >>> import streampca as spca
+        >>> spca.fit([[8, 6], [-8, -6], [-3, 4], [3, -4]], 1).to_dataset().spectrum.values.round(2)
+        array([66.67, 16.67])
+        """
+        return self.modes.to_dataset(n_effective)
+
+    def rotate(
+        self, method: RotateMethod = "varimax", power: float = USUAL_POWER
+    ) -> Rotation[Model]:
+        """Turn the components so that each loads on few features. No data is read.
+
+        All of the model's components are rotated, so `truncate` it first.
+
+        Parameters
+        ----------
+        method : "varimax" or "promax"
+            Varimax keeps the scores uncorrelated. Promax lets them correlate.
+        power : float
+            For promax: the higher, the more they may.
+
+        Returns
+        -------
+        Rotation
+
+        Examples
+        --------
+        >>> import numpy as np, streampca as spca
+        >>> data = np.random.default_rng(0).normal(size=(50, 6))
+        >>> spca.fit(data, 3).rotate().patterns.shape
+        (3, 6)
+        """
+        return rotate(self, parse(RotateOptions, {"method": method, "power": power}))
+
+    def recenter(self, data: DataLike) -> Model:
+        """The same components with the means and trend of other data. It takes one pass, now.
+
+        So a model run with a bias, or a field of anomalies, is projected onto observed patterns.
+
+        Parameters
+        ----------
+        data : array, frame, xarray object or path
+            With the model's features. Each feature's mean is over the values that it has.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> import streampca as spca
+        >>> model = spca.fit([[8, 6], [-8, -6], [-3, 4], [3, -4]])
+        >>> model.recenter([[10, 20], [12, 24]]).mean.values
+        array([11., 22.])
+        """
+        if not self.modes.is_centred:
+            raise OptionError(
+                "This model was fitted with center=False, so it has no means to move."
+            )
+        moved = recentred(self.projector, self.projector.data_from(data))
+        noise = self.noise_model
+        if noise and noise.directions:
+            noise = replace(noise, directions=noise.directions.about(moved.basis))
+        changes: dict = {"grouping": moved.grouping, "timeline": moved.timeline, "limits": None}
+        return replace(self, basis=self.basis.about(moved.basis), noise_model=noise, **changes)
+
+    def explained(self, data: DataLike, missing: Missing | None = None) -> xr.DataArray:
+        """Give the share of other data's variance that each component holds, now.
+
+        The variance is about that data's own means and trend, which take a pass of their own.
+
+        Parameters
+        ----------
+        data, missing
+            As for `transform`.
+
+        Returns
+        -------
+        xarray.DataArray
+            (component). For the data of the fit it is `explained_variance_ratio`.
+
+        Examples
+        --------
+        >>> import streampca as spca
+        >>> model = spca.fit([[8, 6], [-8, -6], [-3, 4], [3, -4]], 1)
+        >>> model.explained([[1, 0], [-1, 0]]).values.round(2)
+        array([0.64])
+        """
+        projector = self.projector.treating(missing)
+        given = projector.data_from(data)
+        projector = recentred(projector, given) if self.modes.is_centred else projector
+        return by_component(explained_shares(projector, given), "explained")
 
     def truncate(self, k: Count) -> Model:
         """The model with fewer components. No data is read.
@@ -225,13 +364,20 @@ class Model:
             self.noise_model.truncated(count) if self.noise_model and len(cut) else self.noise_model
         )
         rest_squares = self.rest_squares + sum_of_squares(cut)
-        return replace(self, basis=basis, rest_squares=rest_squares, noise_model=noise)
+        tail = np.r_[cut, self.tail][:TAIL]
+        return replace(self, basis=basis, rest_squares=rest_squares, noise_model=noise, tail=tail)
 
     @overload
-    def transform(self, data: SameKind, whiten: bool = False) -> SameKind: ...
+    def transform(
+        self, data: SameKind, whiten: bool = False, missing: Missing | None = None
+    ) -> SameKind: ...
     @overload
-    def transform(self, data: DataLike, whiten: bool = False) -> Result: ...
-    def transform(self, data: DataLike, whiten: bool = False) -> Result:
+    def transform(
+        self, data: DataLike, whiten: bool = False, missing: Missing | None = None
+    ) -> Result: ...
+    def transform(
+        self, data: DataLike, whiten: bool = False, missing: Missing | None = None
+    ) -> Result:
         """Project data onto the components.
 
         Parameters
@@ -240,6 +386,9 @@ class Model:
             Any number of samples, with the model's features.
         whiten : bool
             Give each component's scores unit variance.
+        missing : "raise", "drop_samples" or "fill", optional
+            For gaps in this data; by default the fit's choice. "fill" also estimates a few
+            features that the data lacks.
 
         Returns
         -------
@@ -254,8 +403,10 @@ class Model:
         array([[10.,  0.]])
         """
         factors = self.basis.whitening if whiten else None
-        scores = small_scores(self.projector, data, factors)
-        return transform(self.projector, wrap(data), factors) if scores is None else scores
+        projector = self.projector.treating(missing)
+        if (scores := small_scores(projector, data, factors)) is not None:
+            return scores
+        return transform(projector, projector.data_from(data), factors, whiten)
 
     def inverse_transform(self, scores: DataLike, whiten: bool = False) -> Result:
         """Rebuild data, in its own units, from scores.
@@ -279,11 +430,7 @@ class Model:
         >>> model.inverse_transform([[10.0]]).round(6)
         array([[8., 6.]])
         """
-        if isinstance(scores, xr.DataArray) and "component" in set(scores.coords) - set(
-            scores.dims
-        ):
-            scores = scores.expand_dims("component")
-        return inverse_transform(self.projector, wrap(scores), whiten)
+        return inverse_transform(self.projector, scores, whiten)
 
     @overload
     def denoise(self, data: SameKind, smooth: Names = None) -> SameKind: ...
@@ -318,7 +465,9 @@ class Model:
         array([[8., 6.]])
         """
         checked = parse(DenoiseOptions, {"smooth": smooth})
-        return denoise(self.projector, self.noise_model, wrap(data), checked.smooth)
+        return denoise(
+            self.projector, self.noise_model, self.projector.data_from(data), checked.smooth
+        )
 
     @overload
     def fill(self, data: SameKind) -> SameKind: ...
@@ -346,7 +495,7 @@ class Model:
         >>> model.fill([[2.0, np.nan]]).round(6)
         array([[2. , 1.5]])
         """
-        return fill(self.projector, self.limits, wrap(data))
+        return fill(self.projector, self.limits, self.projector.data_from(data))
 
     def outliers(self, data: DataLike, confidence: float = 0.99) -> Result:
         """Measure how unusual each sample is, within the components and outside them.
@@ -374,7 +523,9 @@ class Model:
         array([False,  True])
         """
         checked = parse(OutlierOptions, {"confidence": confidence})
-        return outliers(self.projector, self._spread, wrap(data), checked.confidence)
+        return outliers(
+            self.projector, self._spread, self.projector.data_from(data), checked.confidence
+        )
 
     def contributions(self, data: DataLike) -> Result:
         """Split each sample's `q` among the features, to show which of them caused an alarm.
@@ -396,7 +547,7 @@ class Model:
         >>> spca.fit(normal, 1).contributions([[2, 0, 9]]).argmax(axis=1)
         array([2])
         """
-        return contributions(self.projector, self._spread, wrap(data))
+        return contributions(self.projector, self._spread, self.projector.data_from(data))
 
     def augment(
         self,
@@ -439,7 +590,7 @@ class Model:
         """
         given = {"sigma": sigma, "per": per, "seed": seed, "value_range": value_range}
         checked = parse(AugmentOptions, given)
-        return augment(self.projector, wrap(data), checked)
+        return augment(self.projector, self.projector.data_from(data), checked)
 
     def reduce_samples(self) -> Labelled:
         """Give k rows that stand in for all the samples. No data is read.
@@ -456,7 +607,19 @@ class Model:
         array([[11.314,  8.485]])
         """
         rows = self.singular_values.values[:, None] * self.basis.vectors
-        return self._by_feature(rows, self._lead, units=False)
+        return self.projector.by_component(rows, units=False)
+
+    @property
+    def saved(self) -> Saved:
+        """What `save` writes."""
+        arrays = {"std": self.deviation, "noise": self.noise_deviation, "limits": self.limits}
+        figures = {name: getattr(self, name) for name in _FIGURES}
+        figures |= {"unseen": self.unseen, "rows": min(self.rows, self.n_samples)}
+        if self.noise_model:
+            figures["noise_model"], noise_arrays = as_stored(self.noise_model)
+            arrays |= noise_arrays
+        arrays["tail"] = self.tail if len(self.tail) else None
+        return Saved.of("model", self.projector, self.made).adding("model", arrays, figures)
 
     def save(
         self, path: PathLike, overwrite: bool = False, storage_options: StorageOptions = None
@@ -480,17 +643,9 @@ class Model:
         ...     spca.load(f"{folder}/model.zarr").n_samples
         4
         """
-        saved_model(self).save(path, overwrite, storage_options, self.inputs)
+        self.saved.save(path, overwrite, storage_options, self.inputs)
 
     def __repr__(self) -> str:
-        variances = self.basis.variance
-        shares = variances / self.total_variance
-        rows = [
-            f"{place + 1:>9}  {variances[place]:>11.6g}  {shares[place]:>7.2%}  {total:>10.2%}"
-            for place, total in enumerate(shares.cumsum())
-        ]
-        if len(rows) > _SHOWN_ROWS:
-            rows = [*rows[: _SHOWN_ROWS - 2], f"{'…':>9}", rows[-1]]
         lines = [
             f"Model: {self.n_components} components of {self.space.size:,} features, "
             f"from {self.n_samples:,.10g} samples"
@@ -499,48 +654,23 @@ class Model:
             if count:
                 lines.append(f"left out for their gaps: {count:,} {what}")
         lines += [repr(self.noise_model)] if self.noise_model else []
-        return "\n".join([*lines, "component     variance    share  cumulative", *rows])
+        return "\n".join([*lines, *self.modes.table()])
 
 
-_BASIS_ARRAYS = ("shift", "offset", "factor", "present", "gains")
 _FIGURES = (
     *("n_samples", "total_variance", "rest_squares", "noise_edge"),
     *("missing", "dropped_samples", "dropped_features"),
 )
 
 
-def saved_model(model: Model) -> Saved:
-    basis = model.basis
-    arrays = {name: getattr(basis, name) for name in _BASIS_ARRAYS}
-    arrays |= {"components": basis.vectors, "explained_variance": basis.variance}
-    arrays["std"] = model.deviation
-    if model.noise_deviation is not None:
-        arrays["noise"] = model.noise_deviation
-    if model.limits is not None:
-        arrays["limits"] = model.limits
-    figures = {name: getattr(model, name) for name in _FIGURES}
-    figures |= {"level": basis.level, "caution": basis.caution}
-    figures |= {"unseen": model.unseen, "rows": min(model.rows, model.n_samples)}
-    if model.noise_model:
-        figures["noise_model"], noise_arrays = as_stored(model.noise_model)
-        arrays |= noise_arrays
-    return Saved("model", arrays, figures, model.space, model.grouping, model.made)
-
-
 def model_from_saved(saved: Saved) -> Model:
     arrays, figures = saved.arrays, dict(saved.figures)
     if "squares" in figures:  # Format 1 counted the kept eigenvalues in.
         figures["rest_squares"] = figures["squares"] - sum_of_squares(arrays["explained_variance"])
-    same_names: dict = {name: arrays[name] for name in _BASIS_ARRAYS}
-    basis = Basis(
-        vectors=arrays["components"],
-        variance=arrays["explained_variance"],
-        level=figures["level"],
-        caution=figures.get("caution", Basis.caution),
-        **same_names,
-    )
+    basis = saved.projector.basis
     rest: dict = {name: figures[name] for name in _FIGURES} | {"limits": arrays.get("limits")}
     rest |= {name: figures[name] for name in ("unseen", "rows") if name in figures}
+    rest |= {"timeline": saved.timeline, "tail": arrays.get("tail", np.zeros(0))}
     if "noise_model" in figures:
         rest["noise_model"] = from_stored(figures["noise_model"], arrays, basis)
     deviation, noise = arrays["std"], arrays.get("noise")

@@ -1,35 +1,26 @@
-"""`regress`: principal component regression for every number of components, from one pass."""
+"""`Regression`: what `regress` found, to predict with and to save."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Unpack
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from streampca.engine.budget import LIBRARIES, budget
-from streampca.engine.matrix import PerSample
-from streampca.engine.passes import Pass
-from streampca.engine.progress import spelled
-from streampca.engine.projection import scores_of
-from streampca.errors import BudgetError, DataError, OptionError
-from streampca.io.containers import DataLike, is_path, wrap
+from streampca.io.containers import DataLike
+from streampca.io.location import PathLike
+from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array
-from streampca.layout.data import Labelled, Result
-from streampca.layout.labelled import LabelledMatrix
-from streampca.layout.space import coordinate
-from streampca.layout.weights import per_sample
-from streampca.models.cross_validation import joint_summaries, merged, regressed, validation_errors
-from streampca.models.known_noise import setting_of
-from streampca.models.pca import Model
-from streampca.models.solve import model_of, plan_fit
-from streampca.models.training import input_paths, problem_of, reading, training_matrix
-from streampca.options import FitOptions, RegressOptions, parse
-from streampca.signatures import RegressKeywords, spelled_out
-from streampca.solvers.planner import allows_moments
+from streampca.layout.data import UNNAMED, Labelled, Result
+from streampca.layout.space import Part, Space
+from streampca.models.inverse import inverse_transform
+from streampca.models.modes import by_component
+from streampca.models.pca import Model, model_from_saved
+from streampca.models.projector import Projector, mixed_scores, transform
+from streampca.models.store import Saved
+from streampca.options import Missing
+from streampca.signatures import StorageOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,19 +52,36 @@ class Regression:
     target_mean: Array
     targets: Array | None
     """The labels of several targets, or None for one."""
-    names: tuple[str, ...] = ()
-    """The columns of the data that held the targets."""
+    field: Space | None = None
+    """The targets' own dimensions and labels, if they are a field."""
 
     @property
     def coefficients(self) -> Labelled:
-        """(features…) or (target, features…): the change in the prediction per unit of each."""
-        basis = self.model.basis.truncate(self.n_components)
-        values = np.dot(self.slopes[: self.n_components].T, basis.vectors) * basis.factor
-        if self.targets is None:
-            return self.model.space.label(values[0], units=False)
-        return self.model.space.label(values, {"target": self.targets}, units=False)
+        """The change in the prediction per unit of each feature.
 
-    def predict(self, data: DataLike, n_components: int | None = None) -> Result | pd.Series:
+        (features…), (target, features…), or with a field's own dimensions in front. Those that the
+        features have too then begin with "target_".
+        """
+        basis, space = self.model.basis.truncate(self.n_components), self.model.space
+        values = np.dot(self.slopes[: self.n_components].T, basis.vectors) * basis.factor
+        values[np.isnan(self.target_mean)] = np.nan
+        if self.field is None and self.targets is None:
+            return space.label(values[0], units=False)
+        if self.field is None or len(self.field.parts) > 1:
+            labels = np.arange(len(values)) if self.targets is None else self.targets
+            return space.label(values, {"target": labels}, units=False)
+        (part,), coords = self.field.parts, self.field.coords
+        lead = {
+            f"target_{dim}" if dim in space.feature_dims else dim: np.asarray(
+                coords.get(dim, range(n))
+            )
+            for dim, n in zip(part.feature_dims, part.shape, strict=True)
+        }
+        return space.label(values.reshape(*part.shape, -1), lead, units=False)
+
+    def predict(
+        self, data: DataLike, n_components: int | None = None, missing: Missing | None = None
+    ) -> Result | pd.Series:
         """Predict the targets of other samples.
 
         Parameters
@@ -82,12 +90,14 @@ class Regression:
             Any number of samples, with the features of the fit. Targets among them are ignored.
         n_components : int, optional
             How many to use. By default, the number that cross-validation chose.
+        missing : "raise", "drop_samples" or "fill", optional
+            As for `Model.transform`.
 
         Returns
         -------
         predictions
-            (samples…), or (samples…, target) for several targets. Computed for data in memory;
-            otherwise lazy, in one pass.
+            (samples…), (samples…, target) for several targets, or shaped like a field. Computed
+            for data in memory; otherwise lazy, in one pass.
 
         Examples
         --------
@@ -97,12 +107,19 @@ class Regression:
         array([3.])
         """
         projector = self.model.truncate(n_components or self.n_components).projector
-        basis, slopes = projector.basis, self.slopes[: len(projector.basis.variance)]
-        # The prediction is itself a projection, on one direction per target.
-        vectors, variance = np.dot(slopes.T, basis.vectors), np.dot(basis.variance, slopes**2)
-        projector = replace(projector, basis=replace(basis, vectors=vectors, variance=variance))
-        labelled, projection = projector.applied_to(wrap(data).without(*self.names))
-        values = scores_of(labelled.tiles, projection) + self.target_mean
+        projector, slopes = (
+            projector.treating(missing),
+            self.slopes[: len(projector.basis.variance)],
+        )
+        given = projector.data_from(data)
+        if self.field is not None:
+            return inverse_transform(self._to_field(slopes), transform(projector, given), False)
+        if slopes.shape[1] <= len(slopes):
+            labelled, values = mixed_scores(projector, given, slopes)
+        else:
+            labelled, scores = mixed_scores(projector, given, None)
+            values = scores @ slopes
+        values = values + self.target_mean
         if self.targets is not None:
             return labelled.per_sample(values, "prediction", "target", self.targets)
         if labelled.data.kind in ("array", "dask"):
@@ -112,127 +129,63 @@ class Regression:
             return result.isel(target=0, drop=True)
         return result[0].rename("prediction")
 
+    def _to_field(self, slopes: Array) -> Projector:
+        """What turns scores into the field of targets."""
+        assert self.field is not None
+        present, ones = ~np.isnan(self.target_mean), np.ones(len(slopes))
+        means = np.nan_to_num(self.target_mean)[None]
+        basis = Basis(means, 0 * means, present * 1.0, present, slopes, ones, ones)
+        return Projector(basis, self.field, None, "raise", self.model.memory)
+
+    @property
+    def saved(self) -> Saved:
+        """What `save` writes."""
+        space = self.field
+        if space is None:
+            coords = {} if self.targets is None else {"target": xr.Variable("target", self.targets)}
+            part = Part(UNNAMED, ("target",), ("target",), self.target_mean.shape, {})
+            space = Space((part,), (), coords)  # type: ignore[arg-type]
+        arrays = {"slopes": self.slopes, "mean": self.target_mean}
+        target = Saved("target", arrays, {"field": bool(self.field)}, space, None, self.model.made)
+        errors, best = {"cv_rmse": self.cv_rmse.values}, {"best": self.n_components}
+        return self.model.saved.adding("regression", errors, best, target=target)
+
+    def save(
+        self, path: PathLike, overwrite: bool = False, storage_options: StorageOptions = None
+    ) -> None:
+        """Write the regression, with its model, as a zarr store that `load` reads.
+
+        Parameters
+        ----------
+        path, overwrite, storage_options
+            As for `Model.save`.
+
+        Examples
+        --------
+        >>> import tempfile, numpy as np, streampca as spca
+        >>> x = np.random.default_rng(0).normal(size=(100, 3)) * [3, 2, 1]
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     spca.regress(x, x @ [1, 0, 2]).save(f"{folder}/regression.zarr")
+        ...     spca.load(f"{folder}/regression.zarr").predict([[1, 1, 1]]).round(6)
+        array([3.])
+        """
+        self.saved.save(path, overwrite, storage_options, self.model.inputs)
+
     def __repr__(self) -> str:
         best = float(self.cv_rmse[self.n_components - 1])
         count = f"{self.n_components} of {len(self.cv_rmse)} components"
         return f"Regression: best with {count}, cv_rmse {best:.6g}"
 
 
-def regression_pass(training: LabelledMatrix, options: FitOptions, folds: int) -> Pass:
-    """That of a fit, in the memory that the folds' moments and their sums leave."""
-    if (
-        options.center is not True
-        or options.missing == "fill"
-        or not allows_moments(options.solver)
-    ):
-        raise OptionError(
-            'regress works from the covariance in one pass, so `center`, missing="fill" and the '
-            "wide solvers do not apply. Regress on the scores of a model fitted with them."
-        )
-    if training.scenes or training.matrix.geometry.n < max(folds, 3):
-        raise DataError(
-            f"regress needs one array with at least {max(folds, 3)} samples. "
-            "Join the data or lower `folds`."
-        )
-    square, room = 8 * training.space.size**2, budget(options.memory, local=True)
-    held = (folds + 3) * square
-    if (need := held + 4 * square) > room.most:
-        raise BudgetError(
-            f"Regressing in {folds} folds needs about {spelled(LIBRARIES + need)}, and "
-            f"{spelled(room.ceiling)} is allowed. Lower `folds` or raise `memory`."
-        )
-    matrix = replace(training.matrix, memory=options.memory and max(options.memory - held, 1))
-    one_pass = options.model_copy(update={"solver": "covariance"})
-    _, plan = plan_fit(replace(training, matrix=matrix), one_pass)
-    return replace(plan.steps[0], purpose="regressing")
-
-
-def _names_in(y: object) -> list[str] | None:
-    return y if isinstance(y, list) and all(isinstance(name, str) for name in y) else None
-
-
-def _targets_of(y: object, training: LabelledMatrix) -> tuple[PerSample, Array | None]:
-    """The targets, shaped like the samples, and their labels if they have a further axis."""
-    dataset, sample_dims = training.dataset, training.space.sample_dims
-    if (names := _names_in(y)) is not None:
-        columns = {name: coordinate(dataset, name, "y").variable for name in names}
-        y = xr.Dataset(columns).to_dataarray("target")
-    targets = per_sample(y, dataset, training.space, "y", trailing=True)
-    if targets.ndim == len(sample_dims):
-        return targets, None
-    if isinstance(y, xr.DataArray):
-        return targets, y[next(dim for dim in y.dims if dim not in sample_dims)].values
-    return targets, np.asarray(getattr(y, "columns", range(targets.shape[-1])))
-
-
-def regress_matrix(
-    training: LabelledMatrix, options: FitOptions, y: object, folds: int
-) -> Regression:
-    step, problem = regression_pass(training, options, folds), problem_of(training, options)
-    setting = setting_of(problem, options, training.dataset, training.space)
-    targets, labels = _targets_of(y, training)
-    training, m = training.adding(targets=targets), training.space.size
-    with reading(training):
-        parts = joint_summaries(training.matrix, step, problem, folds)
-        whole = merged(parts, problem)
-        found, slopes = regressed(whole, m, setting)
-    if not len(slopes):
-        raise OptionError("No component stands above the noise. Give n_components as a number.")
-    rmse = validation_errors(parts, whole, m, len(slopes), setting)
+def regression_from_saved(saved: Saved) -> Regression:
+    target = saved.parts["target"]
+    is_field, labels = target.figures["field"], target.space.coords.get("target")
     return Regression(
-        xr.DataArray(rmse, {"component": np.arange(1, len(rmse) + 1)}, ["component"], "cv_rmse"),
-        int(rmse.argmin()) + 1,
-        model_of(found, training.space, None, options, input_paths(training)),
-        slopes,
-        whole.sums.means[0, m:],
-        labels,
+        by_component(saved.arrays["cv_rmse"], "cv_rmse"),
+        saved.figures["best"],
+        model_from_saved(saved),
+        target.arrays["slopes"],
+        target.arrays["mean"],
+        None if is_field or labels is None else labels.values,
+        target.space if is_field else None,
     )
-
-
-@spelled_out(RegressKeywords, FitOptions)
-def regress(
-    data: DataLike,
-    y: DataLike | Sequence[str],
-    *,
-    folds: int = 5,
-    **options: Unpack[RegressKeywords],
-) -> Regression:
-    """Regress `y` on the first 1, 2, … components, and cross-validate each. One pass, now.
-
-    Parameters
-    ----------
-    data : array, frame, xarray object or path
-        As for `fit`. Its covariance must fit in memory once for each fold.
-    y : array, path, name or list of names
-        (samples…), or (samples…, target) for several targets. Names are those of variables,
-        coordinates or columns. Samples whose target is NaN are left out.
-    folds : int
-        Folds are contiguous runs of samples. The components are fitted anew in each.
-    n_components : int, float, "auto" or None
-        The most that are tried.
-    sample_dims, feature_dims, scale, weights, sample_weights, noise, memory
-        As for `fit`.
-    center, missing, solver
-        As for `fit`, but without groups, "fill" and the wide solvers.
-
-    Returns
-    -------
-    Regression
-
-    Examples
-    --------
-    >>> import numpy as np, streampca as spca
-    >>> x = np.random.default_rng(0).normal(size=(100, 3)) * [3, 2, 1]
-    >>> spca.regress(x, x @ [1, 0, 2]).n_components
-    3
-    """
-    folds, checked = parse(RegressOptions, {"folds": folds}).folds, parse(FitOptions, options)
-    names = _names_in(y) or ([y] if isinstance(y, str) else [])
-    given = wrap(data).with_lengths().without(*names)
-    targets: object = y
-    if is_path(y) and not _names_in(y) and str(y) not in given.dataset.coords and "." in str(y):
-        (array,) = wrap(y).dataset.data_vars.values()
-        targets = array.data
-    training = training_matrix({"the data": given}, checked)
-    found = regress_matrix(training, checked, given.in_own_order(targets, "y"), folds)
-    return replace(found, names=tuple(names))

@@ -35,10 +35,10 @@ def solve_small(data: object, options: FitOptions) -> tuple[Fitted, Space] | Non
     if not _is_small(data) or data.ndim != 2 or len(data) <= data.shape[1]:
         return None
     dims_given = options.sample_dims is not None or options.feature_dims is not None
-    weighted = options.weights is not None or options.sample_weights is not None
+    weighted = any(x is not None for x in (options.weights, options.area, options.sample_weights))
     planned = options.solver != "auto" or options.memory is not None
     noisy = options.scale == "noise" or options.noise is not None
-    if dims_given or weighted or planned or noisy or options.center is not True:
+    if dims_given or weighted or planned or noisy or options.center is not True or options.detrend:
         return None
     problem = replace(problem_from(options, resolution(data.dtype)), missing="raise")
     try:
@@ -53,7 +53,7 @@ def solve_small(data: object, options: FitOptions) -> tuple[Fitted, Space] | Non
 def small_scores(projector: Projector, data: object, factors: Array | None) -> Array | None:
     """For samples whose last axis holds all the features."""
     part, *others = projector.space.parts
-    if not _is_small(data) or others or projector.grouping:
+    if not _is_small(data) or others or projector.grouping or projector.timeline:
         return None
     if part.feature_dims != part.dims[-1:] or data.shape[-1:] != part.shape:
         return None

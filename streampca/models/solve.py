@@ -18,7 +18,7 @@ from streampca.errors import OptionError
 from streampca.io.publish.output import record, settings_of
 from streampca.kernels.bad_values import BadValue
 from streampca.kernels.basis import Basis
-from streampca.kernels.buffers import Array
+from streampca.kernels.buffers import pick
 from streampca.kernels.summary import Summary
 from streampca.layout.groups import Grouping
 from streampca.layout.labelled import LabelledMatrix
@@ -80,7 +80,7 @@ def fit_matrix(
     with reading(training):
         found = solve(training.matrix, plan, setting, journal)
     model = model_of(found, training.space, training.grouping, options, input_paths(training))
-    return model, found.solution.summary
+    return replace(model, timeline=training.timeline), found.solution.summary
 
 
 def fit_moments(given: Moments, options: FitOptions) -> Model:
@@ -89,15 +89,15 @@ def fit_moments(given: Moments, options: FitOptions) -> Model:
         raise OptionError(
             f"These moments have center={grouped!r}. Make them with the one you want."
         )
-    if options.sample_weights is not None or not allows_moments(options.solver):
+    if options.sample_weights is not None or options.detrend or not allows_moments(options.solver):
         raise OptionError(
-            "sample_weights and the wide solvers need the data itself, not its moments."
+            "sample_weights, detrend and the wide solvers need the data itself, not its moments."
         )
     refuse_mixed_units(given.space, options)
     if "missing" not in options.model_fields_set:
         options = options.model_copy(update={"missing": given.missing})
     labels = xr.Dataset(coords=given.space.coords)
-    weights = feature_weights(options.weights, labels, given.space)
+    weights = feature_weights(options, labels, given.space)
     problem = problem_from(options, given.resolution, weights, len(given.summary.sums.count))
     try:
         found = solve_from_moments(given.summary, setting_of(problem, options, labels, given.space))
@@ -106,8 +106,14 @@ def fit_moments(given: Moments, options: FitOptions) -> Model:
     return model_of(found, given.space, given.grouping, options, given.inputs)
 
 
-def _in_groups(basis: Basis, kept: Array) -> Basis:
-    return replace(basis, shift=basis.shift[kept], offset=basis.offset[kept])
+def with_samples(
+    basis: Basis, grouping: Grouping | None, summary: Summary
+) -> tuple[Basis, Grouping | None]:
+    """Without the groups that turned out to have none."""
+    if grouping is None or (kept := summary.sums.count > 0).all():
+        return basis, grouping
+    means = {name: pick(getattr(basis, name), kept) for name in ("shift", "offset", "when")}
+    return replace(basis, **means), replace(grouping, labels=grouping.labels[kept])  # type: ignore[arg-type]
 
 
 def model_of(
@@ -124,10 +130,9 @@ def model_of(
         log.warning('Nearly every component counts as signal. Try scale="noise".')
     noise = fitted.noise
     if noise and noise.directions:
-        noise = replace(noise, directions=_in_groups(noise.directions, sums.count > 0))
-    if grouping and not (kept := sums.count > 0).all():
-        basis = _in_groups(basis, kept)
-        grouping = replace(grouping, labels=grouping.labels[kept])
+        directions, _ = with_samples(noise.directions, grouping, found.summary)
+        noise = replace(noise, directions=directions)
+    basis, grouping = with_samples(basis, grouping, found.summary)
     dropped_features = int(coverage.gappy.sum())
     if dropped := coverage.dropped or dropped_features:
         what = "samples" if coverage.dropped else "features"
@@ -152,10 +157,13 @@ def model_of(
         limits=fitted.limits,
         unseen=fitted.unseen,
         rows=coverage.counted,
+        tail=found.spectrum.tail[: max(found.wanted.rank - len(basis.variance), 0)],
     )
 
 
 def moments_pass(training: LabelledMatrix, options: FitOptions) -> Pass:
+    if options.detrend:
+        raise OptionError("Moments keep no trend. Use `fit` for detrend.")
     if options.missing == "fill":
         raise OptionError(
             'missing="fill" needs the components, so moments cannot have it. Use `fit`.'

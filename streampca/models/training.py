@@ -14,10 +14,12 @@ from streampca.io.repeats import refuse_pooling
 from streampca.io.scenes import Scenes
 from streampca.kernels.bad_values import BadValue
 from streampca.kernels.buffers import Array
+from streampca.layout.domains import conformed
 from streampca.layout.groups import Grouping, group_labels
 from streampca.layout.labelled import LabelledMatrix
 from streampca.layout.space import Space, same_units
 from streampca.layout.stacks import stacked
+from streampca.layout.timeline import Timeline
 from streampca.layout.weights import feature_weights, per_sample
 from streampca.options import FitOptions
 from streampca.solvers.planner import allows_moments
@@ -33,7 +35,9 @@ def _matched_with_first(scenes: Scenes, options: FitOptions) -> dict[str, Labell
     found = {first_name: first}
     for name, data in others:
         try:
-            found[name] = LabelledMatrix.matched(data, first.space, options.memory)
+            found[name] = LabelledMatrix.matched(
+                conformed(data, first.space), first.space, options.memory
+            )
         except DataError as error:
             raise DataError(f"{name} differs from {first_name}. {error}") from None
     if others:
@@ -46,13 +50,12 @@ def _needs_lengths(scene: LabelledMatrix, options: FitOptions) -> bool:
         return False
     wide = scene.space.size > _WIDEST_UNCOUNTED or not allows_moments(options.solver)
     has_pilot = options.scale == "noise" or options.missing == "fill"
-    return wide or has_pilot or options.sample_weights is not None
+    return wide or has_pilot or options.sample_weights is not None or bool(options.detrend)
 
 
 def training_matrix(scenes: Scenes, options: FitOptions) -> LabelledMatrix:
     """All the scenes as one matrix, with the samples' weights and groups."""
-    no_features = options.sample_weights, options.weights
-    scenes = {name: x.without(*no_features) if x.several else x for name, x in scenes.items()}
+    scenes = {name: scene.without(*options.names) for name, scene in scenes.items()}
     found = _matched_with_first(scenes, options)
     if _needs_lengths(next(iter(found.values())), options):
         found = _matched_with_first({name: x.with_lengths() for name, x in scenes.items()}, options)
@@ -61,12 +64,14 @@ def training_matrix(scenes: Scenes, options: FitOptions) -> LabelledMatrix:
     if isinstance(options.center, str):
         labels = [group_labels(options.center, x.dataset, x.space).values for x in found.values()]
         grouping = Grouping(options.center, np.unique(np.concatenate(labels, axis=None)))
+    first = next(iter(found.values()))
+    timeline = Timeline.of(options.detrend, first.dataset, first.space) if options.detrend else None
     for name, scene in found.items():
         if options.sample_weights is not None:
             given = scene.data.in_own_order(options.sample_weights, "sample_weights")
             weights = per_sample(given, scene.dataset, scene.space, "sample_weights")
             scene = scene.adding(weights=weights)
-        found[name] = scene.in_groups(grouping)
+        found[name] = scene.in_groups(grouping, timeline)
     return stacked(found) if len(found) > 1 else next(iter(found.values()))
 
 
@@ -79,11 +84,13 @@ def problem_from(
 ) -> Problem:
     center = options.center is not False
     count, scale, missing = options.n_components, options.scale, options.missing
-    return Problem(count, center, scale, weights, missing, groups, spacing)
+    return Problem(
+        count, center, scale, weights, missing, groups, spacing, trend=bool(options.detrend)
+    )
 
 
 def problem_of(training: LabelledMatrix, options: FitOptions) -> Problem:
-    weights = feature_weights(options.weights, training.dataset, training.space)
+    weights = feature_weights(options, training.dataset, training.space)
     groups = len(training.grouping.labels) if training.grouping else 1
     return problem_from(options, resolution(training.matrix.dtype), weights, groups)
 
@@ -117,3 +124,18 @@ def reading(training: LabelledMatrix) -> Iterator[None]:
             yield
         except BadValue as bad:
             raise training.describe(bad) from None
+
+
+@contextmanager
+def reading_both(x: LabelledMatrix, y: LabelledMatrix | None) -> Iterator[None]:
+    """Likewise, where the features of `y` are numbered after those of `x`. It may be unlabelled."""
+    with reading(x), reading(y or x):
+        try:
+            yield
+        except BadValue as bad:
+            if bad.feature < x.space.size:
+                raise x.describe(bad) from None
+            if y is None:
+                raise DataError("y has infinite values. Replace them with NaN.") from None
+            error = y.describe(bad.at(bad.sample, bad.feature - x.space.size))
+            raise type(error)(f"In y: {error}") from None

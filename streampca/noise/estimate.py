@@ -38,7 +38,8 @@ def _needs_moments(geometry: Geometry, varying: int) -> bool:
 
 def is_studied(geometry: Geometry, problem: Problem) -> bool:
     """Whether more is looked for than each feature's level, given room for the covariance."""
-    return geometry.m <= _MOST_STUDIED and problem.center and problem.weights is None
+    plain = problem.center and problem.weights is None and not problem.trend
+    return geometry.m <= _MOST_STUDIED and plain
 
 
 def noise_passes(

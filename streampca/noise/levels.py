@@ -63,7 +63,8 @@ def decorrelated(summary: Summary, problem: Problem, levels: Levels) -> Basis:
     forward, backward = feature_correlation.roots(levels.correlation)
     forward_scaled, sums = forward * basis.factor, summary.sums
     scatter = np.dot(forward_scaled, np.dot(sums.scatter, forward_scaled.T))
-    white = replace(summary, sums=Sums(sums.count, 0 * sums.shift, 0 * sums.shift, scatter))
+    zeros = 0 * sums.shift
+    white = replace(summary, sums=Sums(sums.count, zeros, zeros, scatter, span=sums.span))
     found = decompose(white, replace(problem, noise=np.ones(len(scatter)))).basis
     return replace(
         basis,
@@ -128,6 +129,7 @@ class Predicted:
         sums, spread = summary.sums, summary.variance
         varying = np.flatnonzero(spread > 0)
         dof: float = summary.coverage.counted - int(np.count_nonzero(sums.count))
+        dof -= sums.slope is not None
         if sums.only_diagonal or not is_regressed(dof, len(varying)):
             return None
         dof = dof / redundancy

@@ -15,6 +15,7 @@ from streampca.kernels.accumulators import Extremes
 from streampca.kernels.bad_values import refuse_infinity
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, Columns, dense, sums_by
+from streampca.kernels.design import numbers_of
 from streampca.kernels.pilot import PATCH, Pilot, scrambled
 from streampca.noise.piloting import pilot_of
 from streampca.solvers.problem import Problem
@@ -52,7 +53,7 @@ class _Observe:
             values = np.where(tile.weights[:, None] > 0, values, np.nan)
         with tile.located():
             refuse_infinity(values)
-        labels = np.zeros(len(values), int) if tile.groups is None else tile.groups
+        labels = np.zeros(len(values), int) if tile.groups is None else numbers_of(tile.groups)
         weights = np.ones(len(values)) if tile.weights is None else tile.weights
         absent = np.isnan(values)
         weight = sums_by(labels, ~absent, self.groups, weights)

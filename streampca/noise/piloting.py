@@ -13,6 +13,7 @@ from streampca.engine.matrix import Matrix, Tile
 from streampca.engine.passes import Pass
 from streampca.engine.summaries import SummaryFold, summary_of
 from streampca.kernels.buffers import Array, dense
+from streampca.kernels.design import numbers_of
 from streampca.kernels.pilot import Pieces, Pilot, picked_rows, pilot_share
 from streampca.kernels.summary import Summary
 from streampca.solvers.problem import Problem
@@ -22,7 +23,7 @@ def pilot_of(share: float, tile: Tile) -> Pilot:
     rows = picked_rows(tile.samples.box, tile.samples.shape, share)
     if tile.weights is not None:
         rows = rows[tile.weights[rows] > 0]
-    groups = np.zeros(len(rows), int) if tile.groups is None else tile.groups[rows]
+    groups = np.zeros(len(rows), int) if tile.groups is None else numbers_of(tile.groups[rows])
     return Pilot(dense(tile.values[rows]), tile.samples[rows], groups)
 
 

@@ -94,7 +94,8 @@ class Whitened:
         """What denoising projects on, if not the user's components."""
         setting, problem = self.setting, self.setting.problem
         if self.levels.quantum and setting.count_means is not None:
-            simple = problem.count == "auto" and problem.groups == 1 and not setting.fills
+            one_mean = problem.groups == 1 and not problem.trend
+            simple = problem.count == "auto" and one_mean and not setting.fills
             return in_proportion(self.summary, setting, self.levels) if simple else None
         if not self._is_correlated:
             return None

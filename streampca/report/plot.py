@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -9,14 +11,18 @@ import matplotlib
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
 
-from streampca.kernels.buffers import Array
-from streampca.layout.data import Result
+from streampca.errors import OptionError
+from streampca.layout.data import UNNAMED, Labelled, Result
+from streampca.models.coupled import Coupled
+from streampca.models.modes import Modes
 from streampca.models.pca import Model
-from streampca.models.projector import component_numbers
-from streampca.report.previews import SHOWN, cut_preview, first_array, scores_preview, thinned
+from streampca.models.rotation import Rotation
+from streampca.options import suggest
+from streampca.report.panels import Colours, aspect_of, axis_of, draw
+from streampca.report.previews import cut_preview, scores_preview, thinned
 
 _STYLE: Any = {
     "text.parse_math": False,  # Names from files are text, dollar signs included.
@@ -30,83 +36,139 @@ _STYLE: Any = {
 styled = matplotlib.rc_context(_STYLE)
 
 
-def _figure(rows: int, columns: int, height: float = 3.0) -> tuple[Figure, Sequence[Axes]]:
-    figure = Figure(figsize=(10, height * rows), layout="constrained")
-    return figure, figure.subplots(rows, columns, squeeze=False).ravel().tolist()
-
-
-def _name(array: xr.DataArray) -> str:
-    return f"{array.name} ({array.attrs['units']})" if array.attrs.get("units") else str(array.name)
-
-
-def _axis(array: xr.DataArray, dim: Hashable) -> tuple[Array, str]:
-    """Positions along `dim` that can be drawn, and their name."""
-    labels = array[dim]
-    if dim not in array.coords:
-        dated = [c for c in array.coords.values() if c.dims == (dim,) and c.dtype.kind == "M"]
-        labels = dated[0] if dated else labels
-    if labels.dtype.kind == "O" and hasattr(labels.values[0], "calendar"):
-        return labels.dt.year.values + (labels.dt.dayofyear.values - 1) / 365, "year"
-    if labels.dtype.kind not in "iufM":
-        return np.arange(labels.size), str(dim)
-    return labels.values, _name(labels)
-
-
-def _map(axes: Axes, array: xr.DataArray, limits: tuple[float, float], colours: str) -> None:
-    (y, y_name), (x, x_name) = (_axis(array, dim) for dim in array.dims)
-    image = axes.pcolormesh(
-        x, y, array.values, vmin=limits[0], vmax=limits[1], cmap=colours, shading="nearest"
-    )
-    axes.set(xlabel=x_name, ylabel=y_name, facecolor="0.85")
-    if array.dims[0] not in array.coords:
-        axes.invert_yaxis()
-    axes.figure.colorbar(image, ax=axes)
-
-
-def _limits(values: Array, signed: bool) -> tuple[float, float]:
-    finite = values[np.isfinite(values)]
-    low, high = np.percentile(finite, [0.5, 99.5]) if finite.size else (0, 1)
-    return (-max(-low, high), max(-low, high)) if signed else (low, high)
-
-
-def _curve(axes: Axes, array: xr.DataArray) -> None:
-    array = array if array.ndim else array.expand_dims("feature")
-    (dim,) = array.dims
-    x, name = _axis(array, dim)
-    if array[dim].dtype.kind in "OUT" and name == dim and array.size <= 30:
-        axes.bar(x, array.values)
-        axes.set_xticks(
-            x, [str(label)[:20] for label in array[dim].values], rotation=40, ha="right"
-        )
-    else:
-        axes.plot(x, array.values, linewidth=0.9)
-        axes.set_xlabel(name)
-
-
-def _panels(array: xr.DataArray, titles: list[str]) -> Figure:
-    """One map or curve per component."""
-    figure, panels = _figure(max(-(-len(titles) // 2), 1), 2)
-    for number, (axes, title) in enumerate(zip(panels, titles, strict=False)):
-        one = array.isel(component=number)
-        if one.ndim == 2:
-            _map(axes, one, _limits(one.values, signed=True), "RdBu_r")
-        else:
-            _curve(axes, one)
-            axes.axhline(0, color="0.6", linewidth=0.6)
-        axes.set_title(title)
-    for axes in panels[len(titles) :]:
-        axes.set_visible(False)
-    return figure
+_WIDTH, _HEIGHT = 10.0, 3.0
+"""Inches: of a figure, and of a row of curves."""
+_USUAL_COUNT = 12
+_ALIKE = 30
+"""Columns whose deviations differ more than this do not share an axis in their own units."""
+_Panel = tuple[str, xr.DataArray]
+"""With its title."""
 
 
 @styled
-def scree(model: Model) -> Figure:
-    """Draw each component's variance beside the noise edge, and the cumulative share.
+def as_bytes(figure: Figure, kind: str, dpi: int = 200) -> bytes:
+    """The file that the figure makes, such as a "png"."""
+    with warnings.catch_warnings(action="ignore"):  # Such as a glyph that the font lacks.
+        figure.savefig(buffer := io.BytesIO(), format=kind, dpi=dpi)
+    return buffer.getvalue()
+
+
+def _figure(height: float) -> Figure:
+    return Figure(figsize=(_WIDTH, height), layout="constrained")
+
+
+def _grid(figure: Figure | SubFigure, rows: int, columns: int) -> Sequence[Axes]:
+    return figure.subplots(rows, columns, squeeze=False).ravel().tolist()
+
+
+def _arranged(panels: Sequence[_Panel], columns: int | None = None) -> tuple[int, int, float]:
+    """Rows, columns and the height in inches that suit the panels' shapes."""
+    aspects = [aspect for _, array in panels if (aspect := aspect_of(array))]
+    aspect = max(aspects, default=0.55)
+    usual = 1 if aspect < 0.3 else 2 if aspect < 0.9 or len(panels) == 4 else 3
+    columns = columns or max(min(usual, len(panels)), 1)
+    rows = max(-(-len(panels) // columns), 1)
+    row = min((_WIDTH / columns - 1.6) * aspect, 4.5) + 0.9 if aspects else _HEIGHT
+    return rows, columns, rows * max(row, _HEIGHT * (len(aspects) < len(panels)))
+
+
+def _fill(figure: Figure | SubFigure, panels: Sequence[_Panel], rows: int, columns: int) -> None:
+    grid = _grid(figure, rows, columns)
+    for axes, (title, array) in zip(grid, panels, strict=False):
+        draw(axes, array)
+        axes.set_title(", ".join(filter(None, [title, array.attrs.get("where")])))
+    for axes in grid[len(panels) :]:
+        axes.set_visible(False)
+
+
+def _drawn(panels: Sequence[_Panel], columns: int | None = None) -> Figure:
+    rows, columns, height = _arranged(panels, columns)
+    _fill(figure := _figure(height), panels, rows, columns)
+    return figure
+
+
+def _scree(figure: Figure | SubFigure, modes: Modes, n_effective: float | None) -> None:
+    values, errors, k = modes.spectrum, modes.errors(n_effective), len(modes.shares)
+    numbers, (left, right) = np.arange(1, len(values) + 1), _grid(figure, 1, 2)
+    cumulative, real = (
+        values.cumsum() / modes.total_variance,
+        values > 1e-12 * values.max(initial=0),
+    )
+    for label, colour, some in ("kept", "C0", numbers <= k), ("discarded", "0.55", numbers > k):
+        if (some := some & real).any():
+            # The axis is logarithmic, so a bar cannot reach down to 0.
+            bars = np.minimum(errors, 0.9 * values)[some], errors[some]
+            style = {"color": colour, "markersize": 3, "capsize": 2, "label": label}
+            left.errorbar(numbers[some], values[some], bars, fmt="o", **style)  # type: ignore[arg-type]
+            right.plot(numbers[some], cumulative[some], "o-", color=colour, markersize=3)
+    if modes.noise_edge > 1e-3 * values[real].min(initial=np.inf) or not real.any():
+        left.axhline(modes.noise_edge, color="C3", linestyle="--", linewidth=1, label="noise edge")
+    title = "Variance before rotation" if modes.rotation else "Variance"
+    left.set(xlabel="component", ylabel="variance", yscale="log", title=title)
+    left.yaxis.set_major_formatter("{x:g}")
+    left.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+    left.legend(frameon=False)
+    right.set(xlabel="component", title="Cumulative share", ylim=(None, 1.005))
+    right.yaxis.set_major_formatter(PercentFormatter(1))
+    for axes in (left, right):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _by_variable(patterns: Labelled, side: str = "") -> list[tuple[str, xr.DataArray]]:
+    """Each with its name. Variables that are one feature each make one array."""
+    if isinstance(patterns, xr.DataArray):
+        name = "" if patterns.name in (UNNAMED, None) else str(patterns.name)
+        return [(name or side, patterns)]
+    if all(array.ndim == 1 for array in patterns.data_vars.values()):
+        return [(side, patterns.to_dataarray("feature").drop_attrs())]
+    return [(str(name), array) for name, array in patterns.data_vars.items()]
+
+
+def _to_draw(modes: Modes) -> Labelled:
+    """The patterns; but for a table's scaled columns of unlike sizes, their correlations."""
+    basis, sizes = modes.projector.basis, modes.deviation[modes.deviation > 0]
+    is_table = modes.projector.space.feature_dims in ((), ("feature",))
+    scaled = np.ptp(basis.factor[basis.present]) > 0
+    if is_table and scaled and modes.is_centred and sizes.max() > _ALIKE * sizes.min():
+        found = modes.correlations
+        found = found.to_dataarray("feature") if isinstance(found, xr.Dataset) else found
+        return found.assign_attrs(units="correlation with the score")
+    return modes.patterns
+
+
+def _pattern_panels(
+    model: Model | Rotation | Coupled, variable: Hashable | None, count: int | None
+) -> tuple[list[_Panel], int | None]:
+    """With the columns that they should have, if there are several variables."""
+    if isinstance(model, Coupled):
+        arrays = [each for pair in map(_by_variable, model.patterns, "xy") for each in pair]
+        titles = [f"Pair {n}: r = {r:.2f}" for n, r in enumerate(model.correlations.values, 1)]
+    else:
+        arrays, kind = _by_variable(_to_draw(model.modes)), model.modes.rotation or "component"
+        titles = [f"{kind.capitalize()} {n}: {x:.1%}" for n, x in enumerate(model.modes.shares, 1)]
+    if variable is not None:
+        names = [name for name, _ in arrays]
+        if not (arrays := [each for each in arrays if each[0] == str(variable)]):
+            raise OptionError(f"The model has no variable {variable!r}. {suggest(variable, names)}")
+    thin = [(name, thinned(array, "component")) for name, array in arrays]
+    panels = [
+        (f"{title} ({name})" if name else title, array.isel(component=number))
+        for number, title in enumerate(titles[: count or _USUAL_COUNT])
+        for name, array in thin
+    ]
+    return panels, len(thin) if 1 < len(thin) <= 3 else None
+
+
+@styled
+def scree(model: Model | Rotation, n_effective: float | None = None) -> Figure:
+    """Draw the variances with their errors, on past the last component, and the cumulative share.
 
     Parameters
     ----------
-    model : Model
+    model : Model or Rotation
         No data is read.
+    n_effective : float, optional
+        As for `Model.variance_error`.
 
     Returns
     -------
@@ -121,32 +183,28 @@ def scree(model: Model) -> Figure:
     >>> figure.axes[0].get_title()
     'Variance'
     """
-    numbers = component_numbers(model.basis)
-    figure, (left, right) = _figure(1, 2)
-    left.plot(numbers, model.explained_variance, "o-", markersize=3)
-    left.axhline(model.noise_edge, color="C3", linestyle="--", linewidth=1, label="noise edge")
-    left.set(xlabel="component", ylabel="variance", yscale="log", title="Variance")
-    left.yaxis.set_major_formatter("{x:g}")
-    left.yaxis.set_minor_formatter("")
-    left.legend(frameon=False)
-    right.plot(numbers, model.explained_variance_ratio.cumsum(), "o-", markersize=3)
-    right.set(xlabel="component", title="Cumulative share", ylim=(None, 1.005))
-    right.yaxis.set_major_formatter(PercentFormatter(1))
-    for axes in (left, right):
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    _scree(figure := _figure(_HEIGHT), model.modes, n_effective)
     return figure
 
 
 @styled
-def components(model: Model, variable: Hashable | None = None) -> Figure:
-    """Draw the first four components as curves, bars or maps. Fields are drawn as their patterns.
+def components(
+    model: Model | Rotation | Coupled,
+    variable: Hashable | None = None,
+    n_components: int | None = None,
+) -> Figure:
+    """Draw the patterns, in the data's units, as maps, curves or bars.
+
+    Scaled columns of a table that differ 30-fold in size are drawn as their correlations.
 
     Parameters
     ----------
-    model : Model
+    model : Model, Rotation or Coupled
         No data is read.
     variable : name, optional
-        Of a model of several variables, the one to draw. By default, the first.
+        Of several variables, the one to draw. By default, all.
+    n_components : int, optional
+        How many to draw. By default, up to 12.
 
     Returns
     -------
@@ -161,13 +219,40 @@ def components(model: Model, variable: Hashable | None = None) -> Figure:
     >>> figure.axes[0].get_xlabel()
     'feature'
     """
-    shown = model.truncate(min(model.n_components, SHOWN)) if model.n_components else model
-    fields = len(model.space.feature_dims) > 1
-    array = thinned(
-        first_array(shown.patterns if fields else shown.components, variable), "component"
-    )
-    shares = shown.explained_variance_ratio.values
-    return _panels(array, [f"Component {n}: {share:.1%}" for n, share in enumerate(shares, 1)])
+    return _drawn(*_pattern_panels(model, variable, n_components))
+
+
+@styled
+def summary(
+    model: Model | Rotation, n_effective: float | None = None, n_components: int | None = None
+) -> Figure:
+    """Draw `scree` above `components`, as one figure.
+
+    Parameters
+    ----------
+    model, n_effective
+        As for `scree`.
+    n_components
+        As for `components`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> import numpy as np, streampca as spca
+    >>> data = np.random.default_rng(0).normal(size=(50, 6))
+    >>> len(spca.plot.summary(spca.fit(data, 2).rotate()).axes)
+    4
+    """
+    panels, columns = _pattern_panels(model, None, n_components)
+    rows, columns, height = _arranged(panels, columns)
+    figure = _figure(_HEIGHT + height)
+    top, bottom = figure.subfigures(2, height_ratios=[_HEIGHT, height])
+    _scree(top, model.modes, n_effective)
+    _fill(bottom, panels, rows, columns)
+    return figure
 
 
 @styled
@@ -194,9 +279,11 @@ def scores(values: Result) -> Figure:
     """
     array = scores_preview(values).compute()
     dims, count = [dim for dim in array.dims if dim != "component"], array.sizes["component"]
-    if len(dims) != 1 or count < 2 or _axis(array, dims[0])[1] not in ("sample", "dim_0"):
-        return _panels(array, [f"Scores of component {n}" for n in range(1, count + 1)])
-    figure, panels = _figure(1, min(count - 1, 2), 4)
+    if len(dims) != 1 or count < 2 or axis_of(array, dims[0])[1] not in ("sample", "dim_0"):
+        return _drawn(
+            [(f"Scores of component {n + 1}", array.isel(component=n)) for n in range(count)]
+        )
+    panels = _grid(figure := _figure(4), 1, min(count - 1, 2))
     for other, axes in enumerate(panels, 1):
         axes.scatter(array.isel(component=0), array.isel(component=other), s=10, alpha=0.6)
         axes.set(xlabel="component 1", ylabel=f"component {other + 1}")
@@ -208,18 +295,16 @@ def cuts(before: xr.DataArray, after: xr.DataArray) -> Figure:
     """A map or curve before and after, and the difference."""
     before, after = before.compute(), after.compute()
     residual = before.copy(data=before.values - after.values)
-    if before.ndim == 2:
-        is_strip = before.shape[1] > 3 * before.shape[0]
-        figure, panels = _figure(3, 1, 2.2) if is_strip else _figure(1, 3)
-        for axes, array in zip(panels[:2], (before, after), strict=True):
-            _map(axes, array, _limits(before.values, signed=False), "viridis")
-        _map(panels[2], residual, _limits(residual.values, signed=True), "RdBu_r")
-    else:
-        figure, panels = _figure(1, 3)
-        panels[1].sharey(panels[0])
-        for axes, array in zip(panels, (before, after, residual), strict=True):
-            _curve(axes, array)
-    for axes, title in zip(panels, ("Before", "After", "Residual"), strict=True):
+    titled = list(zip(("Before", "After", "Residual"), (before, after, residual), strict=True))
+    rows, columns, height = _arranged(titled, 1 if (aspect_of(before) or 1) < 0.3 else 3)
+    grid, colours = (
+        _grid(figure := _figure(height), rows, columns),
+        Colours.of(before.values, False),
+    )
+    if before.ndim < 2:
+        grid[1].sharey(grid[0])
+    for axes, (title, array) in zip(grid, titled, strict=True):
+        draw(axes, array, None if array is residual else colours)
         axes.set_title(title)
     figure.suptitle(before.attrs.get("where", ""))
     return figure

@@ -8,13 +8,14 @@ import numpy as np
 import xarray as xr
 
 from streampca.layout.data import Result
+from streampca.layout.geography import is_longitude
 from streampca.layout.space import spell
 from streampca.models.pca import Model
 
 MAP_SIDE = 400
 CURVE_POINTS = 2000
 SHOWN = 4
-"""Components per picture."""
+"""Components in a picture of scores."""
 
 
 def first_array(data: Result, name: Hashable | None = None) -> xr.DataArray:
@@ -24,13 +25,15 @@ def first_array(data: Result, name: Hashable | None = None) -> xr.DataArray:
 
 
 def thinned(array: xr.DataArray, keep: Hashable | None = None) -> xr.DataArray:
-    """At most a map, or a curve, beside the dimension `keep`."""
+    """At most a map, or a curve, beside the dimension `keep`. Its attributes say how it was cut."""
     dims = [dim for dim in array.dims if dim != keep and array.sizes[dim] > 1]
-    array = array.isel(
-        {d: array.sizes[d] // 2 for d in array.dims if d != keep and d not in dims[-2:]}, drop=True
-    )
-    most = MAP_SIDE if len(dims) > 1 else CURVE_POINTS
-    return array.isel({dim: slice(None, None, -(-array.sizes[dim] // most)) for dim in dims[-2:]})
+    place = {d: array.sizes[d] // 2 for d in array.dims if d != keep and d not in dims[-2:]}
+    where = spell(tuple(dims[:-2]), [place[dim] for dim in dims[:-2]], array.coords)
+    located = any(is_longitude(name, each.attrs) for name, each in array.coords.items())
+    most = MAP_SIDE if len(dims) > 1 else MAP_SIDE**2 if located else CURVE_POINTS
+    steps = {dim: -(-array.sizes[dim] // most) for dim in dims[-2:]}
+    array = array.isel(place, drop=True).isel({d: slice(None, None, n) for d, n in steps.items()})
+    return array.assign_attrs({f"step_{dim}": n for dim, n in steps.items()}, where=where)
 
 
 def scores_preview(scores: Result) -> xr.DataArray:
@@ -53,7 +56,7 @@ def cut_preview(model: Model, data: Result) -> xr.DataArray:
     in_components = np.dot(basis.variance, basis.vectors[:, usable] ** 2)
     explained = in_components / np.maximum(total[usable], 1e-300)
     typical = usable[np.argsort(explained)[len(usable) // 2]]
-    return _cut(array, dict.fromkeys(part.feature_dims, typical))
+    return _cut(array, dict.fromkeys(part.feature_dims, int(typical)))
 
 
 def _cut(array: xr.DataArray, place: dict[Hashable, int]) -> xr.DataArray:

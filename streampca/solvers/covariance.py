@@ -15,7 +15,8 @@ from streampca.engine.progress import log
 from streampca.engine.sampling import Draw
 from streampca.engine.summaries import SingleFor, SummaryFold, summary_of
 from streampca.engine.tiling import tiling_for
-from streampca.kernels.buffers import result_dtype
+from streampca.kernels.basis import Basis
+from streampca.kernels.buffers import Array, result_dtype
 from streampca.kernels.precision import allowed_rounding, pilot_rows
 from streampca.kernels.spectrum import leading
 from streampca.kernels.summary import Summary
@@ -68,16 +69,22 @@ def estimate(size: FitSize, budget: Budget) -> Estimate:
     )
 
 
-def decompose(summary: Summary, problem: Problem) -> Solution:
-    """Solve from the moments alone."""
-    sums, basis = summary.sums, preparation(summary, problem)
-    asked = wanted(summary, problem, basis.factor)
-    kept = np.flatnonzero(basis.present)
+def covariance_of(summary: Summary, problem: Problem, basis: Basis) -> Array:
+    """ZᵀZ/(n − 1), over the features that are present."""
+    sums, kept = summary.sums, np.flatnonzero(basis.present)
     matrix = sums.scatter.copy() if basis.absent is None else sums.scatter[np.ix_(kept, kept)]
     if not problem.center:
         add_products(matrix, sums.means[:, kept], sums.count)
     matrix *= basis.factor[kept] / (sums.total - 1)
     matrix *= basis.factor[kept, None]
+    return matrix
+
+
+def decompose(summary: Summary, problem: Problem) -> Solution:
+    """Solve from the moments alone."""
+    basis = preparation(summary, problem)
+    asked = wanted(summary, problem, basis.factor)
+    matrix = covariance_of(summary, problem, basis)
     if len(matrix) > _SMALL_MATRIX:
         return solution(basis, summary, leading(matrix, asked), asked)
     return solution(basis, summary, blas.single_threaded(leading, matrix, asked), asked)

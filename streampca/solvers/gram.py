@@ -34,6 +34,7 @@ from streampca.solvers.problem import Problem, Solution, energy, preparation, so
 from streampca.solvers.wide import (
     SPARE,
     Panel,
+    Prepared,
     from_samples,
     join_panels,
     panels_from_arrays,
@@ -170,6 +171,19 @@ def _gram(
     kept = Kept(about(checkpoint, "gram", dtype, scaling), to_arrays, restore)
     run_fold(matrix, step, fold_for, add, kept=kept)
     return total, strips
+
+
+def gram_of(
+    matrix: Matrix, route: Route, problem: Problem, z: Prepared | None = None
+) -> tuple[Prepared, Array]:
+    """ZZᵀ in float64, and Z, unless that is given."""
+    first, second = route.passes
+    if z is None:
+        gram, strips = _gram(matrix, first, problem, None, FLOAT64, None)
+        z, agreed = join_panels(matrix, second, problem, strips, None)
+        if agreed:
+            return z, gram
+    return z, _gram(z.matrix, first, problem, z.basis, FLOAT64, None)[0]
 
 
 def solve(

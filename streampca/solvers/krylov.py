@@ -17,7 +17,7 @@ from streampca.engine.passes import Pass, reading_bytes
 from streampca.engine.tiling import tiling_for
 from streampca.errors import BudgetError
 from streampca.kernels.buffers import Array
-from streampca.kernels.spectrum import NEGLIGIBLE, Spectrum, Wanted, sum_of_squares
+from streampca.kernels.spectrum import NEGLIGIBLE, Spectrum, Wanted, known_tail, sum_of_squares
 from streampca.kernels.subspace import Subspace
 from streampca.solvers import trial
 from streampca.solvers.interface import (
@@ -104,6 +104,14 @@ def solve(
     return solution(z.basis, z.summary, spectrum, asked)
 
 
+def eigenvectors(
+    apply: Callable[[Array], Array], present: Array, asked: Wanted, route: Route
+) -> Array:
+    """(features that are present, k) of any operator like a covariance, with a trace up to 1."""
+    probes = _probes(int(present.sum()), 1)
+    return _iterate(apply, probes, asked, 1.0, route, len(present)).vectors.T
+
+
 def _probes(size: int, count: int) -> Array:
     """Columns P for which ‖AP‖² estimates the sum of A's squared entries (Hutchinson 1989)."""
     if size <= count:
@@ -154,10 +162,13 @@ def _iterate(
         top = space.mixed(mixes[:, : k + 2 * SPARE])
         residuals = top.image - top.columns * values[: top.width]
         exact = space.width == size
-        good = size if exact else _converged(values[: top.width], np.linalg.norm(residuals, axis=0))
+        lengths = np.linalg.norm(residuals, axis=0)
+        good = size if exact else _converged(values[: top.width], lengths)
         count = asked.choose(values[:good] * trace, trace) if good else None
         if count is not None or exact:
-            return _spectrum(space, values[:count], mixes, probes, probed)
+            found = _spectrum(space, values[:count], mixes, probes, probed)
+            rest = slice(len(found.values), top.width)
+            return replace(found, tail=known_tail(values[rest], lengths[rest]))
 
         del top
         k = 2 * k if good >= k else k

@@ -44,6 +44,8 @@ class Problem:
     """The most components that "auto" may keep."""
     extremes: bool = False
     """Also find each feature's range, where that takes no further pass."""
+    trend: bool = False
+    """Whether the samples have times, along which each feature loses its trend."""
 
     def columns(self, which: Columns) -> Problem:
         return replace(self, weights=pick(self.weights, which), noise=pick(self.noise, which))
@@ -78,6 +80,15 @@ def noise_ceiling(summary: Summary, estimate: Array) -> Array:
     return np.maximum(estimate, noise.FLOOR * summary.variance)
 
 
+def all_trend(summary: Summary, problem: Problem) -> Array:
+    """(m,) whether the trend leaves only rounding of a feature, which must not be scaled up."""
+    sums = summary.sums
+    if sums.slope is None:
+        return np.zeros(len(sums.scatter), bool)
+    size = np.abs(sums.means).max(axis=0) + np.abs(sums.slope) * np.sqrt(sums.span / sums.total)
+    return np.sqrt(summary.variance) < max(problem.resolution / 2, 1e-14) * size
+
+
 def preparation(summary: Summary, problem: Problem) -> Basis:
     """The means and factors that turn the data into Z, as a basis without components."""
     present = summary.coverage.present
@@ -86,11 +97,14 @@ def preparation(summary: Summary, problem: Problem) -> Basis:
         spread = summary.variance
         if problem.scale == "noise":
             spread = noise_ceiling(summary, spread) if problem.noise is None else problem.noise
-        factor = factor / np.sqrt(np.where(spread > 0, spread, 1))
+        factor = factor / np.sqrt(np.where((spread > 0) & ~all_trend(summary, problem), spread, 1))
     centred = present & problem.center
     shift = np.where(centred, summary.sums.shift, 0)
     offset = np.where(centred, summary.sums.offset, 0)
-    return Basis.without_components(shift, offset, factor, present)
+    basis, slope = Basis.without_components(shift, offset, factor, present), summary.sums.slope
+    if slope is None:
+        return basis
+    return replace(basis, slope=np.where(present, slope, 0), when=summary.sums.when)
 
 
 def energy(summary: Summary, problem: Problem, factor: Array) -> Array:
@@ -117,6 +131,9 @@ def _refuse_too_little(summary: Summary, problem: Problem) -> None:
             f"sample_weights count samples, and these add up to {weight:g}. Multiply them so "
             "that they add up to the number of samples."
         )
+    if problem.trend and not summary.sums.span:
+        within = " in each group" if problem.groups > 1 else ""
+        raise DataError(f"detrend needs samples from at least 2 different times{within}.")
     if not coverage.present.any():
         raise DataError('Every feature has gaps, so none is left. Use missing="fill".')
     if problem.weights is not None:
@@ -141,12 +158,12 @@ def wanted(summary: Summary, problem: Problem, factor: Array) -> Wanted:
     """Check that the data has components at all, and say which are wanted."""
     _refuse_too_little(summary, problem)
     rows, features = summary.coverage.counted, int(summary.coverage.present.sum())
-    varying = int(np.count_nonzero(energy(summary, problem, factor)))
+    varying = int(np.count_nonzero(energy(summary, problem, factor) * ~all_trend(summary, problem)))
     if not varying:
         raise DataError("Every feature is constant or has weight 0, so there are no components.")
     check_count(problem.count, rows, features)
     means = int(np.count_nonzero(summary.sums.count)) if problem.center else 0
-    dof = max(rows - means, 1)
+    dof = max(rows - means - problem.trend, 1)
     floor, known = _noise_floor(summary, problem, factor), None
     if problem.level is not None and problem.noise is not None:
         known = problem.level * float((problem.noise * factor**2).max())

@@ -20,7 +20,7 @@ from streampca.kernels import products
 from streampca.kernels.bad_values import BadValue
 from streampca.kernels.basis import Basis
 from streampca.kernels.buffers import Array, Columns
-from streampca.kernels.spectrum import Spectrum, sum_of_squares
+from streampca.kernels.spectrum import TAIL, Spectrum, sum_of_squares
 from streampca.kernels.summary import Summary, merge, side_by_side
 from streampca.solvers.problem import Problem, preparation
 
@@ -223,4 +223,5 @@ def from_samples(z: Prepared, step: Pass, left: Spectrum, k: int) -> Spectrum:
     )
     values = singular[:k] ** 2 / (z.summary.sums.total - 1)
     rest = left.rest_squares + sum_of_squares(left.values[k:])
-    return Spectrum(values, np.ascontiguousarray(vectors[:k]), left.trace, rest)
+    tail = np.r_[left.values[k:], left.tail][:TAIL]
+    return Spectrum(values, np.ascontiguousarray(vectors[:k]), left.trace, rest, tail=tail)

@@ -19,7 +19,7 @@ from streampca.io.cf.packed_values import EXACT_WHOLES
 from streampca.io.contents import Contents
 from streampca.io.readers.tables import Column, rounding_error, sort_columns, table_contents
 from streampca.kernels.buffers import Array
-from streampca.options import OpenOptions
+from streampca.options import labelled_by
 
 types = pa.types
 FirstCells = Callable[[str], pa.ChunkedArray]
@@ -189,7 +189,7 @@ class _InMemory:
         return [values_of(self.table, column, self.name) for column in columns]
 
 
-def from_table(data: object) -> Contents:
+def from_table(data: object, labelling: Sequence[str]) -> Contents:
     """With its column names and its labels, read at once."""
     table = pa.table(data)
     source, first = _InMemory(table), table.slice(0, HEAD_ROWS)
@@ -198,7 +198,7 @@ def from_table(data: object) -> Contents:
     features, labels = sort_columns(
         source.name,
         columns,
-        OpenOptions(labels=tuple(name for name in own if name in table.column_names)),
+        labelled_by([*(name for name in own if isinstance(name, str)), *labelling]),
         partial(first_numbers, first.column, table.schema),
         in_file=False,
     )

@@ -77,7 +77,7 @@ def _in_utc(labels: pd.Series | pd.Index) -> pd.Series | pd.Index:
     return pd.DatetimeIndex(labels).tz_convert(None) if hasattr(labels.dtype, "tz") else labels
 
 
-def from_frame(frame: pd.DataFrame) -> xr.Dataset:
+def from_frame(frame: pd.DataFrame, options: OpenOptions) -> xr.Dataset:
     lazily = is_dask(frame)
 
     def head(column: Column, _floats: bool) -> Array | None:
@@ -87,7 +87,7 @@ def from_frame(frame: pd.DataFrame) -> xr.Dataset:
         return (cells.get_partition(0).compute() if lazily else cells).to_numpy()
 
     columns = [_column(frame, name, dtype) for name, dtype in frame.dtypes.items()]
-    features, labels = sort_columns("the frame", columns, OpenOptions(), head, in_file=False)
+    features, labels = sort_columns("the frame", columns, options, head, in_file=False)
     names, dtype = [c.name for c in features], np.result_type(*{c.dtype for c in features})
     numbers, source = frame[names] if labels else frame, None
     coords: dict[Hashable, object] = {"feature": pd.Index(names, tupleize_cols=False)}

@@ -20,7 +20,7 @@ from streampca.io.contents import EXACT_TYPE, Contents, Field
 from streampca.io.failures import reading
 from streampca.kernels.buffers import Array, runs
 from streampca.layout.data import UNNAMED
-from streampca.options import OpenOptions, suggest
+from streampca.options import IfPresent, OpenOptions, suggest
 
 RISING_ROWS = 20
 _MOST_CELLS = 2**24
@@ -166,8 +166,10 @@ def sort_columns(
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise DataError(f"{where} has two columns named {twice!r}. Rename one.")
-    labels = _find(options.labels, columns, "labels", where)
     features = _find(options.columns, columns, "columns", where)
+    others = {str(column.name) for column in columns if column not in features}
+    named = [x for x in options.labels or () if not isinstance(x, IfPresent) or x in others]
+    labels = _find(named, columns, "labels", where)
     if both := [column.name for column in labels if column in features]:
         raise OptionError(f"{both[0]!r} is under both `columns` and `labels`. Choose one.")
     if options.columns is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, TypeVar
 
@@ -16,15 +16,17 @@ from streampca.engine.passes import Pass
 from streampca.io.formats import format_to_write
 from streampca.io.location import Location
 from streampca.io.marks import Json
-from streampca.io.publish.output import Output
+from streampca.io.publish.output import Figures, Output
 from streampca.io.write import check_appendable, dataset_of, output_for
 from streampca.io.writers.dtypes import number_type, streamable
 from streampca.jobs.inputs import JobInput
 from streampca.jobs.sections import PathText, Sections
 from streampca.kernels.buffers import Array
 from streampca.layout.data import Data, Result
+from streampca.layout.domains import conformed
 from streampca.layout.labelled import LabelledMatrix
 from streampca.models.pca import Model
+from streampca.models.rotation import Rotation
 from streampca.noise.model import NoiseModel
 from streampca.options import FitOptions, Options
 
@@ -123,6 +125,10 @@ class JobOutput(Options):
         """Columns, variables or files that it reads, and that are no features."""
         return []
 
+    def files_aside(self) -> list[str]:
+        """Paths or patterns of other data that it reads."""
+        return []
+
     def in_words(self, figures: Json) -> str:
         """What it measured, for people."""
         return ""
@@ -163,6 +169,17 @@ def array_output(
     return output_for(dataset, draft.target, append_dim, draft.location)
 
 
+def measuring(output: Output, measured: Json) -> Made:
+    """With figures that are known before it is written."""
+
+    def finish(figures: list[Figures], made: Json) -> Json:
+        output.finish(figures, made)
+        return measured
+
+    return Output(output.create, output.sinks, finish)
+
+
+Shared = TypeVar("Shared")
 Asked = TypeVar("Asked", bound=JobOutput)
 
 
@@ -177,9 +194,10 @@ class Materials:
     fitted: Model | None
     ends: Array | None
     """(2, m) each feature's range, if the fit found it."""
+    rotation: Rotation | None = None
     remarks: dict[str, str] = field(default_factory=dict)
     """What the outputs that have finished measured, in words."""
-    _arrays: dict[str, Result] = field(default_factory=dict)
+    _shared: dict = field(default_factory=dict)
 
     @property
     def model(self) -> Model:
@@ -187,14 +205,19 @@ class Materials:
         assert self.fitted is not None
         return self.fitted
 
+    @property
+    def modes(self) -> Model | Rotation:
+        """The model, rotated if the job says so."""
+        return replace(self.rotation, model=self.model) if self.rotation else self.model
+
     def options_of(self, kind: type[Asked]) -> Asked | None:
         return next((each for each in self.asked.values() if type(each) is kind), None)
 
-    def once(self, name: str, make: Callable[[], Result]) -> Result:
-        """A lazy array that several outputs use, so that it is computed once."""
-        if name not in self._arrays:
-            self._arrays[name] = make()
-        return self._arrays[name]
+    def once(self, name: str, make: Callable[[], Shared]) -> Shared:
+        """A lazy array or a fit that several outputs use, so that it is computed once."""
+        if name not in self._shared:
+            self._shared[name] = make()
+        return self._shared[name]
 
     @cached_property
     def split(self) -> FitOptions:
@@ -209,6 +232,8 @@ class Materials:
         """The input in the blocks that the other results read, so that it costs no pass."""
         dataset, outputs, memory = self.data.dataset, self.asked.values(), self.split.memory
         if any(each.takes_scores for each in outputs):
+            return dataset
+        if self.fitted and conformed(self.data, self.fitted.space, pad=True) is not self.data:
             return dataset
         if self.fitted:
             labelled = LabelledMatrix.matched(self.data, self.fitted.space, memory)

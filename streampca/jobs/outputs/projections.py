@@ -10,7 +10,13 @@ from streampca.jobs.outputs.interface import ArrayOutput, Draft, Materials, Prev
 from streampca.jobs.sections import Sections
 from streampca.layout.data import Result
 from streampca.noise.denoising import denoising_passes
-from streampca.options import AugmentOptions, DenoiseOptions, TransformOptions, for_denoising
+from streampca.options import (
+    AugmentOptions,
+    DenoiseOptions,
+    TransformOptions,
+    WhitenOptions,
+    for_denoising,
+)
 
 
 class ScoresOutput(ArrayOutput, TransformOptions):
@@ -25,8 +31,8 @@ class ScoresOutput(ArrayOutput, TransformOptions):
 
 def job_scores(materials: Materials) -> Result:
     asked = materials.options_of(ScoresOutput)
-    whiten = asked.whiten if asked else False
-    return materials.once("scores", lambda: materials.model.transform(materials.data, whiten))
+    options = (asked.whiten, asked.missing) if asked else (False, None)
+    return materials.once("scores", lambda: materials.modes.transform(materials.data, *options))
 
 
 class DenoisedOutput(ArrayOutput, DenoiseOptions):
@@ -58,7 +64,7 @@ class FilledOutput(ArrayOutput):
         return residual_passes(preview.tiles)
 
 
-class RestoredOutput(ArrayOutput, TransformOptions):
+class RestoredOutput(ArrayOutput, WhitenOptions):
     """`Model.inverse_transform` of an input that holds scores."""
 
     takes_scores = True
@@ -68,7 +74,7 @@ class RestoredOutput(ArrayOutput, TransformOptions):
             raise ValueError("`restored` needs the saved `model` that made the scores")
 
     def array(self, materials: Materials, draft: Draft) -> Result:
-        return materials.model.inverse_transform(materials.data, self.whiten)
+        return materials.modes.inverse_transform(materials.data, self.whiten)
 
 
 class AugmentedOutput(ArrayOutput, AugmentOptions):

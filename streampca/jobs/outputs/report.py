@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from streampca.jobs.outputs.interface import Draft, JobOutput, Made, Materials, Preview
 from streampca.jobs.outputs.projections import job_denoised, job_scores
 from streampca.layout.data import only_array
+from streampca.layout.domains import conformed
 
 _USUAL_BYTES = 10**6
 
@@ -20,10 +23,12 @@ class ReportOutput(JobOutput):
 
         model, previews = materials.model, {}
         if model.n_components:
-            original = materials.original
+            original = conformed(
+                replace(materials.data, dataset=materials.original), model.space
+            ).dataset
             data = original if materials.data.several else only_array(original)
             previews = page.previews_of(model, data, job_scores(materials), job_denoised(materials))
-        return page.output(model, previews, materials.remarks, draft.location)
+        return page.output(materials.modes, previews, materials.remarks, draft.location)
 
     def most_bytes(self, preview: Preview) -> int:
         return _USUAL_BYTES

@@ -8,7 +8,6 @@ from streampca.io.location import Location
 from streampca.jobs.outputs.interface import Draft, JobOutput, Made, Materials, Preview
 from streampca.jobs.sections import Sections
 from streampca.models.moments import saved_moments
-from streampca.models.pca import saved_model
 from streampca.models.solve import moments_of, moments_pass
 
 
@@ -29,7 +28,7 @@ class ModelOutput(_StoreOutput):
     """`Model.save`."""
 
     def build(self, materials: Materials, draft: Draft) -> Made:
-        return saved_model(materials.model).output(draft.location)
+        return materials.modes.saved.output(draft.location)
 
     def most_bytes(self, preview: Preview) -> int:
         return model_bytes(preview)
