@@ -167,7 +167,8 @@ def transform(
 
 @app.command()
 def regress(
-    input: InputPath, output: Annotated[str, Argument(metavar="MODEL", help="A .zarr folder to make.")],
+    input: InputPath,
+    output: Annotated[str, Argument(metavar="MODEL", help="A .zarr folder to make.")],
     y: Annotated[str, Option(help="The target: a variable, a file, or columns with commas.")],
     folds: Annotated[int, Option(help="For cross-validation.")] = 5, n_components: CountText = None,
     variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,

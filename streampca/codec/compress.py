@@ -108,7 +108,7 @@ def compress(
         Settings for fsspec.
     sample_dims, feature_dims, memory
         As for `fit`.
-    center, scale, weights, sample_weights, noise, missing, solver
+    center, detrend, scale, area, weights, sample_weights, noise, missing, solver
         As for `fit`. Under `max_error` they do not matter.
 
     Returns

@@ -28,7 +28,7 @@ def _labels(name: str, dataset: xr.Dataset, space: Space) -> xr.Variable:
             f"detrend={name!r} must vary along the samples alone, not along {labels.dims}."
         )
     values = labels.values
-    if pd.isna(values).any() or (values.dtype.kind == "f" and np.isinf(values).any()):
+    if np.any(pd.isna(values)) or (values.dtype.kind == "f" and np.isinf(values).any()):
         raise DataError(f"detrend={name!r}: some samples have no {name}. Drop or label them.")
     if values.dtype.kind == "O" and pd.api.types.infer_dtype(values.ravel()).startswith("date"):
         in_utc = pd.to_datetime(values.ravel(), utc=True).tz_localize(None)

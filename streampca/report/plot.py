@@ -249,7 +249,7 @@ def summary(
     panels, columns = _pattern_panels(model, None, n_components)
     rows, columns, height = _arranged(panels, columns)
     figure = _figure(_HEIGHT + height)
-    top, bottom = figure.subfigures(2, height_ratios=[_HEIGHT, height])
+    top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[_HEIGHT, height]).ravel()
     _scree(top, model.modes, n_effective)
     _fill(bottom, panels, rows, columns)
     return figure

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from tests.benchmarks import (
+    analysis,
     clusters,
     compression,
     fitting,
@@ -44,6 +45,8 @@ SUITES = {
     "alarms": noise.alarms,
     "denoise": uses.denoising,
     "regress": uses.regression,
+    "analysis": analysis.speed,
+    "agreement": analysis.agreement,
     "small": small.in_memory,
     "startup": small.startup,
     "cluster": clusters.scaling,

@@ -155,6 +155,13 @@ def field(path, variable):
         return dataset[variable].values
 
 
+def real_fields():
+    """The two below, as FILE:VARIABLE."""
+    folder = _package("iris_sample_data") / "sample_data"
+    names = "ostia_monthly.nc:surface_temperature", "A1B_north_america.nc:air_temperature"
+    return [f"{folder}/{name}" for name in names]
+
+
 def ostia():
     """Met Office, Open Government Licence, from iris-sample-data."""
     return field(

@@ -102,9 +102,10 @@ def test_a_hundred_terabytes_take_few_tasks(here):
     assert len(fit_graph("huge.zarr", 16)) < 200_000
 
 
-def test_regress_counts_its_folds():
-    with pytest.raises(spca.StreamPCAError, match="50 folds needs about 2.1.* GB"):
-        spca.regress(np.zeros((60, 2000)), np.zeros(60), folds=50, memory="1GB")
+def test_regress_does_not_hold_the_moments_of_more_folds_than_fit(monkeypatch):
+    monkeypatch.delattr("streampca.models.regress.joint_summaries")
+    x = np.random.default_rng(0).normal(size=(60, 2000))
+    assert len(spca.regress(x, x[:, 0], folds=50, n_components=4, memory="1GB").cv_rmse) == 4
 
 
 @pytest.mark.parametrize("chunks", [(10, 259_200), (365, 16_200)])
