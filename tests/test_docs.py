@@ -6,12 +6,11 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 from streampca.cli import app
-from tests.support import ROOT, cube, example_files, field, low_rank
+from tests.support import ROOT, cube, example_files, low_rank
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -20,8 +19,6 @@ def stand_ins():
     example_files()
     shutil.copytree("scene.zarr", "streampca-demo/cube.zarr")
     np.save("indian_pines.npy", (100 * cube()).values.astype("u2"))
-    months = pd.date_range("2008-01-01", periods=36, freq="MS")
-    field().assign_coords(time=months).rename("surface_temperature").to_netcdf("ostia_monthly.nc")
     np.savez(
         "tennessee_eastman.npz", **dict.fromkeys(("d00", "d00_te", "d04_te"), low_rank(200, 52))
     )

@@ -11,14 +11,19 @@ from streampca import signatures
 from streampca.codec.summary import Compression
 from streampca.jobs.dry_run import Forecast
 from streampca.jobs.outcome import Outcome
+from streampca.models.coupled import Coupled
 from streampca.models.plan import Plan
 from streampca.models.regression import Regression
+from streampca.models.rotation import Rotation
 from streampca.options import FitOptions, OpenOptions
 from tests.support import ROOT
 
 CLASSES = [spca.Model, spca.Moments, spca.PCA, Regression, Plan, Compression, Outcome, Forecast]
+CLASSES += [Rotation, Coupled]
 CALLS = [getattr(spca, name) for name in spca.__all__ if name.islower() and name != "plot"]
-CALLS += [getattr(spca.plot, name) for name in ("scree", "components", "scores", "comparison")]
+CALLS += [
+    getattr(spca.plot, name) for name in ("scree", "components", "summary", "scores", "comparison")
+]
 MEMBERS = [x for each in CLASSES for name, x in vars(each).items() if not name.startswith("_")]
 CALLS += [x for x in MEMBERS if inspect.isfunction(x) and x.__module__.startswith("streampca")]
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -17,8 +18,18 @@ _FEW_GROUPS = 32
 """Up to so many, a dense product averages faster than a sparse one."""
 _STRIP_VALUES = 2**16
 """Two buffers of so many values stay in cache."""
+_LEAST_LEFT = 1e-3
+"""A difference that keeps this share of a sum of squares keeps 13 digits."""
 _MOST_ROWS = 2048
 """Of wide data at a time, so that a strip is still some columns wide."""
+
+
+class _Fit(NamedTuple):
+    shift: Array
+    offset: Array
+    slope: Array
+    moved: Array
+    """The values less `shift`."""
 
 
 @dataclass(frozen=True)
@@ -57,24 +68,40 @@ class _Regression:
         when, elapsed = times[first] + rest, since_first - rest[numbers]
         return cls(numbers, weights, totals, first, averaging, when, elapsed)
 
-    @property
+    @cached_property
+    def is_even(self) -> bool:
+        return bool((self.weights == 1).all())
+
+    @cached_property
     def span(self) -> float:
         return 0.0 if self.elapsed is None else float(np.dot(self.weights, self.elapsed**2))
 
-    def split(self, values: Array) -> tuple[Array, Array, Array, Array]:
-        """Shift, offset and slope, and the weighted residual."""
+    def fitted(self, values: Array) -> _Fit:
         # Measured from a member, a feature that is constant in a group leaves exact zeros.
         shift = values[self.first].astype(np.float64) * (self.count > 0)[:, None]
-        left, explained = values.astype(np.float64, order="C"), shift.take(self.numbers, axis=0)
-        left -= explained
-        offset, slope = self.averaging @ left, np.zeros(values.shape[1])
-        if self.elapsed is not None and (span := self.span):
-            slope = np.dot(self.weights * self.elapsed / span, left)
-            left -= np.dot(self.elapsed[:, None], slope[None], out=explained)
-        left -= offset.take(self.numbers, axis=0, out=explained, mode="clip")
-        if (self.weights != 1).any():
-            left *= np.sqrt(self.weights)[:, None]
-        return shift, offset, slope, left
+        moved = values.astype(np.float64, order="C")
+        moved -= shift.take(self.numbers, axis=0)
+        slope = np.zeros(values.shape[1])
+        if self.elapsed is not None and self.span:
+            slope = np.dot(self.weights * self.elapsed / self.span, moved)
+        return _Fit(shift, self.averaging @ moved, slope, moved)
+
+    def residual(self, fit: _Fit) -> Array:
+        """Times the root of each sample's weight. It spoils `fit.moved`."""
+        left = fit.moved
+        left -= fit.offset.take(self.numbers, axis=0)
+        if self.elapsed is not None:
+            left -= np.dot(self.elapsed[:, None], fit.slope[None])
+        return left if self.is_even else np.multiply(left, np.sqrt(self.weights)[:, None], out=left)
+
+    def squares(self, fit: _Fit) -> Array:
+        """Of each feature's residual, which is formed only where a difference would lose digits."""
+        if self.is_even:
+            total = product_of(fit.moved, diagonal=True)
+            left = total - np.dot(self.count, fit.offset**2) - self.span * fit.slope**2
+            if (left >= _LEAST_LEFT * total).all():
+                return left
+        return product_of(self.residual(fit), diagonal=True)
 
 
 def grouped_sums(values: Block, form: Form, weights: Array, groups: Array, count: int) -> Sums:
@@ -97,13 +124,13 @@ def _run(values: Array, form: Form, regression: _Regression) -> Sums:
             np.empty((2, len(regression.count), m)),
             np.empty((2, m)),
         )
-        for strip in runs(m, max(_STRIP_VALUES // n, 64)):
-            shift[:, strip], offset[:, strip], slope[strip], left = regression.split(
-                values[:, strip]
-            )
-            scatter[strip] = product_of(left, diagonal=True)
+        for strip in runs(m, max(_STRIP_VALUES // n, 128)):
+            fit = regression.fitted(values[:, strip])
+            shift[:, strip], offset[:, strip], slope[strip], _ = fit
+            scatter[strip] = regression.squares(fit)
     else:
-        shift, offset, slope, left = regression.split(values)
+        shift, offset, slope, _ = fit = regression.fitted(values)
+        left = regression.residual(fit)
         scatter = product_of(left, form.diagonal)
         image = None if form.right is None else image_of(left, form.right)
     moments = regression.count, shift, offset, scatter, form.right, image

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.ticker import LogFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from streampca.errors import OptionError
 from streampca.layout.data import UNNAMED, Labelled, Result
@@ -106,7 +106,8 @@ def _scree(figure: Figure | SubFigure, modes: Modes, n_effective: float | None) 
     title = "Variance before rotation" if modes.rotation else "Variance"
     left.set(xlabel="component", ylabel="variance", yscale="log", title=title)
     left.yaxis.set_major_formatter("{x:g}")
-    left.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+    narrow = np.ptp(np.log10(left.get_ylim())) < 1.5
+    left.yaxis.set_minor_formatter(lambda y, _: f"{y:g}" if narrow and f"{y:e}"[0] in "25" else "")
     left.legend(frameon=False)
     right.set(xlabel="component", title="Cumulative share", ylim=(None, 1.005))
     right.yaxis.set_major_formatter(PercentFormatter(1))

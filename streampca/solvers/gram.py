@@ -52,7 +52,8 @@ def _gram_pass(size: FitSize, budget: Budget) -> Pass:
     """It is over before there are components, so its panels can have their memory."""
     geometry = size.geometry
     two_matrices = 2 * 8 * geometry.n**2
-    held, beside_panel = two_matrices + size.means_bytes, two_matrices + 2 * geometry.chunk_bytes
+    means = size.means_bytes - 4 * 8 * geometry.m * (size.groups - 1)  # They have no copies yet.
+    held, beside_panel = two_matrices + means, two_matrices + 2 * geometry.chunk_bytes
     threads = budget.threads if budget.shared else min(budget.threads, _SIZED_THREADS)
     tiling = panel_tiling(geometry, max((budget.working - held) // threads - beside_panel, 2**20))
     if geometry.home is Home.MEMORY:
@@ -76,7 +77,7 @@ def _components_pass(size: FitSize, budget: Budget, first: Pass) -> Pass:
         "finding the components",
         tiling,
         task_bytes=reading_bytes(geometry, tiling) + sums,
-        held_bytes=first.held_bytes + vectors * component_bytes - sums,
+        held_bytes=2 * 8 * geometry.n**2 + size.means_bytes + vectors * component_bytes - sums,
         component_bytes=component_bytes,
     )
 
@@ -195,6 +196,7 @@ def solve(
     dtype = result_dtype(matrix.dtype) if few and n * n * m >= SINGLE_FROM else FLOAT64
     gram, strips = _gram(matrix, first, problem, None, dtype, checkpoint)
     z, agreed = join_panels(matrix, second, problem, strips, checkpoint)
+    del strips
     asked = wanted(z.summary, problem, z.basis.factor)
     trace = float(energy(z.summary, problem, z.basis.factor).sum())
     divisor = z.summary.sums.total - 1

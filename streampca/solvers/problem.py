@@ -99,8 +99,9 @@ def preparation(summary: Summary, problem: Problem) -> Basis:
             spread = noise_ceiling(summary, spread) if problem.noise is None else problem.noise
         factor = factor / np.sqrt(np.where((spread > 0) & ~all_trend(summary, problem), spread, 1))
     centred = present & problem.center
-    shift = np.where(centred, summary.sums.shift, 0)
-    offset = np.where(centred, summary.sums.offset, 0)
+    shift, offset = summary.sums.shift, summary.sums.offset
+    if not centred.all():
+        shift, offset = np.where(centred, shift, 0), np.where(centred, offset, 0)
     basis, slope = Basis.without_components(shift, offset, factor, present), summary.sums.slope
     if slope is None:
         return basis

@@ -106,7 +106,7 @@ def _differences(field):
             yield f"detrended by {solver}", model.explained_variance, _detrended(field, area)
     model, theirs = spca.fit(field, 6, **split), Eof(field.values)
     yield "errors", model.variance_error(), theirs.northTest(6)
-    yield "correlations", model.correlations, theirs.eofsAsCorrelation(6).filled(np.nan)
+    yield "correlations", model.correlations, theirs.eofsAsCorrelation(6)
 
     def exact(data, k):
         return xeofs.single.EOF(k, solver="full").fit(data, time)

@@ -117,3 +117,11 @@ def test_the_decoder_in_the_docs_gives_the_same_bits():
     for path in Path("table.zarr"), ROOT / "tests/stores/format-2/bounded.zarr":
         for name, expected in xr.open_dataset(path, engine="streampca").items():
             assert decoder["decode"](path / name).tobytes() == expected.values.tobytes()
+
+
+def test_analyses_of_format_2_open():
+    stores, data = ROOT / "tests/stores/format-2", field(24)
+    kept = np.load(stores / "analyses.npz")
+    close(spca.load(stores / "rotation.zarr").transform(data), kept["rotation"])
+    close(spca.load(stores / "regression.zarr").predict(data), kept["regression"])
+    close(spca.load(stores / "coupled.zarr").transform(y=data[:, 4:]), kept["coupled"])
