@@ -61,10 +61,15 @@ def times(
     return result
 
 
-def transposed_times(
-    basis: Basis, values: Block, groups: Array | None, weights: Array | None, right: Array
-) -> Array:
-    """Zᵀ·right, for `right` of shape (n, b)."""
+def add_transposed_times(
+    basis: Basis,
+    values: Block,
+    groups: Array | None,
+    weights: Array | None,
+    right: Array,
+    total: Array,
+) -> None:
+    """Add Zᵀ·right to `total`, for `right` of shape (n, b)."""
     if _implicit(basis, values):
         right = right if weights is None else right * np.sqrt(weights)[:, None]
         totals = np.zeros((len(basis.shift), right.shape[1]))
@@ -75,9 +80,8 @@ def transposed_times(
         result = values.T @ right - np.dot(basis.means.T, totals)
         if (elapsed := basis.elapsed(groups)) is not None and basis.slope is not None:
             result -= np.outer(basis.slope, np.dot(elapsed, right))
-        return result * basis.factor[:, None]
-    result = np.empty((values.shape[1], right.shape[1]))
+        total += result * basis.factor[:, None]
+        return
     for strip in strips(values.shape, _STRIP_VALUES):
         piece = weighted(basis.columns(strip), values[:, strip], groups, weights)
-        np.dot(piece.T, right, out=result[strip])
-    return result
+        total[strip] += np.dot(piece.T, right)

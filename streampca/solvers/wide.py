@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ _SUMS = 8
 
 
 def sum_bytes(tiling: Tiling, vectors: int) -> int:
-    """A task of `transposed_times` holds a sum and a term, each as wide as its tile."""
+    """A task of `transposed_times` holds a sum as wide as its tile, and its last may wait."""
     return 2 * 8 * vectors * tiling.width
 
 
@@ -180,12 +180,12 @@ def times(z: Prepared, step: Pass, right: Array) -> Array:
 
 
 def _transposed_times(basis: Basis, right: Array, both: bool, tiles: Iterable[Tile]) -> Array:
-    def one(tile: Tile) -> Array:
+    total = np.zeros((len(basis.factor), right.shape[1]))
+    for tile in tiles:
         operands = basis, tile.values, tile.groups, tile.weights
         left = products.times(*operands, right) if both else right[tile.samples.all()]
-        return products.transposed_times(*operands, left)
-
-    return reduce(lambda total, part: np.add(total, part, out=total), map(one, tiles))
+        products.add_transposed_times(*operands, left, total)
+    return total
 
 
 def transposed_times(z: Prepared, step: Pass, right: Array, both: bool = False) -> Array:
