@@ -59,6 +59,7 @@ SecondInput = Annotated[str, Argument(help="The second set of data.")]
 PairsPath = Annotated[str, Argument(help="Ends in .nc or .zarr, for the patterns and scores.")]
 SavePath = Annotated[str | None, Option(help="A .zarr folder to save the pairs in, for --model.")]
 AppendDim = Annotated[str | None, Option(help="Add to a zarr store along this dimension.")]
+DtypeText = Annotated[str | None, Option(help="The type to store, such as int16.")]
 SavedModel = Annotated[str | None, Option(help="A saved model to use.")]
 
 
@@ -111,7 +112,11 @@ def _shorthand(given: Arguments, output: str, **options: object) -> None:
     job: dict[str, object] = {
         "input": {"path": given["input"], **{key: _names(text) for key, text in lists.items()}},
         "outputs": {
-            output: {"path": given["output"], **options, **picked("append_dim")},
+            output: {
+                "path": given["output"],
+                **options,
+                **picked("append_dim", "dtype", "list_column"),
+            },
             **picked("report", "patterns", "figure"),
             **({"coupled_model": {"path": given["save"], **options}} if given.get("save") else {}),
         },
@@ -154,7 +159,8 @@ def transform(
     input: InputPath, output: OutputPath, model: SavedModel = None, n_components: CountText = None,
     whiten: Annotated[bool, Option("--whiten", help="Give scores unit variance.")] = False,
     center: CenterText = None, detrend: DetrendText = None, area: AreaText = None,
-    rotate: RotateText = None, recenter: Recenter = False,
+    rotate: RotateText = None, recenter: Recenter = False, dtype: DtypeText = None,
+    list_column: Annotated[str | None, Option(help="For Parquet: one list column.")] = None,
     variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
     columns: ColumnNames = None, labels: ColumnNames = None,
     scale: ScaleText = None, missing: MissingText = None,
@@ -216,7 +222,7 @@ def couple(
 @app.command()
 def denoise(
     input: InputPath, output: OutputPath, model: SavedModel = None, n_components: CountText = None,
-    smooth: DimNames = None, noise: NoiseText = None,
+    smooth: DimNames = None, noise: NoiseText = None, dtype: DtypeText = None,
     variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
     columns: ColumnNames = None, labels: ColumnNames = None,
     scale: ScaleText = None, missing: MissingText = None,
@@ -232,7 +238,7 @@ def fill(
     input: InputPath, output: OutputPath, model: SavedModel = None, n_components: CountText = None,
     variable: VariableNames = None, sample_dims: DimNames = None, feature_dims: DimNames = None,
     columns: ColumnNames = None, labels: ColumnNames = None,
-    scale: ScaleText = None, center: CenterText = None,
+    scale: ScaleText = None, center: CenterText = None, dtype: DtypeText = None,
     append_dim: AppendDim = None, memory: MemoryText = None, settings: Settings = None,
     dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip
@@ -256,7 +262,7 @@ def compress(
 
 @app.command()
 def decompress(
-    input: InputPath, output: OutputPath, variable: VariableNames = None,
+    input: InputPath, output: OutputPath, variable: VariableNames = None, dtype: DtypeText = None,
     append_dim: AppendDim = None, memory: MemoryText = None, settings: Settings = None,
     dry_run: DryRun = False, overwrite: Overwrite = False, as_json: AsJson = False,
 ) -> None:  # fmt: skip

@@ -288,7 +288,16 @@ def for_filling(given: Mapping[str, object]) -> dict[str, object]:
     return {"n_components": "auto", "missing": "fill", **given}
 
 
-class WriteOptions(Options):
+class StoreOptions(Options):
+    """How numbers are stored."""
+
+    nodata: float | None = Field(None, allow_inf_nan=False)
+    """The number that marks gaps. For an integer dtype, by default the input's."""
+    list_column: str | None = Field(None, min_length=1)
+    """For Parquet: put each sample's scores or features into one list column of this name."""
+
+
+class WriteOptions(StoreOptions):
     """The options of `write`."""
 
     memory: Size = None

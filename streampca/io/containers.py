@@ -8,7 +8,7 @@ import sys
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Protocol, TypeAlias, TypeGuard
+from typing import TypeAlias, TypeGuard, cast
 
 import dask.array as da
 import numpy as np
@@ -26,6 +26,7 @@ from streampca.io.cf.labels import helpers
 from streampca.io.cf.packed_values import (
     PACKING,
     Packing,
+    gap_marker,
     packing_of,
     unpacked_source,
     without_packing,
@@ -33,21 +34,24 @@ from streampca.io.cf.packed_values import (
 from streampca.io.files import Paths, find_files
 from streampca.io.location import Location
 from streampca.io.open import as_dataset, read_files
+from streampca.io.open import open as open_data
 from streampca.io.origins import ArrayOrigin, FileOrigin, origins_behind, store_of, watched
 from streampca.io.raw import RawArray
 from streampca.io.readers.frames import from_frame, from_row
 from streampca.io.readers.zarr_arrays import ZarrArray
 from streampca.kernels.buffers import Array, gaps_as_nan, is_sparse
-from streampca.layout.data import UNNAMED, Data, Kind, Labelled, LazyFrame, plain_dims
+from streampca.layout.data import (
+    NODATA,
+    UNNAMED,
+    ArrowTable,
+    Data,
+    Kind,
+    Labelled,
+    LazyFrame,
+    plain_dims,
+)
 from streampca.layout.space import as_array
 from streampca.options import OpenOptions, labelled_by
-
-
-class ArrowTable(Protocol):
-    """A table of Arrow's, of polars', or of another library that speaks Arrow."""
-
-    def __arrow_c_stream__(self) -> object: ...
-
 
 DataLike: TypeAlias = (
     ArrayLike
@@ -161,6 +165,9 @@ def _from_xarray(data: Labelled) -> Data:
         variable = dataset.variables[name]
         file = variable.encoding.get("source", file)
         if variable.ndim and variable.dtype.kind in "biuf":
+            if (marker := gap_marker({**variable.encoding, **variable.attrs})) is not None:
+                changed[name] = variable = variable.copy(deep=False)
+                variable.encoding = {NODATA: marker, **variable.encoding}
             if variable.chunks is None and not is_in_memory(variable):
                 changed[name] = variable = _as_dask(variable, file)
             if set(PACKING) & set(variable.attrs):
@@ -205,9 +212,13 @@ def _wrapped(data: object, labels: Sequence[str]) -> Data:
     if isinstance(data, pd.Series):
         return Data(from_row(data), "array")
     if hasattr(type(data), "__arrow_c_stream__") and hasattr(type(data), "schema"):
+        from streampca.io.arrow_columns import LikeTable
         from streampca.io.readers.arrow import from_table
 
-        return Data(from_table(data, labels).to_dataset(), "array")
+        like = LikeTable(cast(ArrowTable, data))
+        return Data(from_table(data, labels).to_dataset(), "table", like_table=like)
+    if type(data).__name__ == "AnnData":
+        return _from_xarray(open_data(cast(Paths, data)))
     values, kind = _from_array(data)
     if not values.ndim:
         raise DataError(

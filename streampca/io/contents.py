@@ -10,10 +10,13 @@ import xarray as xr
 
 from streampca.engine.source import Source, in_memory, lazy
 from streampca.kernels.buffers import Array
+from streampca.layout.data import NODATA
 from streampca.layout.geography import Attributes
 
 EXACT_TYPE = "arrow_type"
 """The attribute in which a label of Python's numbers keeps the type that its column had."""
+WRITTEN_NODATA = "written_nodata"
+"""The key of `encoding` for the number that has taken the place of gaps, on the way to a file."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,8 @@ class Contents:
             own = [
                 name for name in str(attrs.pop("coordinates", "")).split() if name in self.coords
             ]
-            encoding = {"coordinates": " ".join(own)} if own else None
+            encoding = {"coordinates": " ".join(own)} if own else {}
+            encoding |= {NODATA: attrs.pop(NODATA)} if NODATA in attrs else {}
             values = make_lazy(each.values) if isinstance(each.values, Source) else each.values
             return xr.Variable(each.dims, values, attrs, encoding)
 

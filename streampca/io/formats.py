@@ -33,8 +33,12 @@ class Format:
     signatures: tuple[bytes, ...] = ()
     """How its files begin, if they all do so in one of a few ways."""
     holds: Literal["variables", "one array", "a table"] = "variables"
-    remote: bool = False
-    """Whether its reader, and any writer, take URLs."""
+    from_urls: bool = False
+    to_urls: bool = False
+    written: tuple[str, ...] = ()
+    """The suffixes that its writer takes, if not all."""
+    declares_nodata: bool = False
+    """Whether a file can say which number marks its gaps."""
     companions: str | None = None
     """Where a file may draw on others: a function like `reader` that gives their locations."""
 
@@ -57,13 +61,23 @@ COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zip": "zip", ".zst": 
 FORMATS = {
     each.title: each
     for each in (
-        Format("zarr", (".zarr",), "zarr_stores:read_store", "zarr:zarr_output", remote=True),
+        Format(
+            "zarr",
+            (".zarr",),
+            "zarr_stores:read_store",
+            "zarr:zarr_output",
+            from_urls=True,
+            to_urls=True,
+            declares_nodata=True,
+        ),
         Format(
             "netCDF",
             (".nc", ".nc4", ".cdf", ".netcdf"),
-            "netcdf:read_netcdf",
+            "remote_netcdf:read_any_netcdf",
             "netcdf:netcdf_output",
             signatures=(b"CDF", HDF5_SIGNATURE),
+            from_urls=True,
+            declares_nodata=True,
         ),
         Format(
             ".npy",
@@ -71,14 +85,16 @@ FORMATS = {
             "npy:read_npy",
             "npy:npy_output",
             signatures=(b"\x93NUMPY",),
+            from_urls=True,
             holds="one array",
         ),
         Format(".npz", (".npz",), "npy:read_npz", signatures=(b"PK",)),
         Format(
             "HDF5",
-            (".h5", ".hdf5", ".he5", ".hdf", ".nxs"),
+            (".h5", ".hdf5", ".he5", ".hdf", ".nxs", ".hspy"),
             "hdf5:read_hdf5",
             signatures=(HDF5_SIGNATURE,),
+            from_urls=True,
             companions="hdf5:other_files",
         ),
         Format(
@@ -88,19 +104,25 @@ FORMATS = {
             "parquet:parquet_output",
             signatures=(b"PAR1",),
             holds="a table",
-            remote=True,
+            from_urls=True,
+            to_urls=True,
         ),
         Format(
             "CSV",
             (".csv", ".tsv", ".txt", ".tab", *COMPRESSED),
             "csv:read_text",
+            "csv:csv_output",
             holds="a table",
-            remote=True,
+            from_urls=True,
+            written=(".csv", ".tsv"),
         ),
         Format(
             "TIFF",
             (".tif", ".tiff"),
-            "raster:read_raster",
+            "tiff:read_tiff",
+            "tiff:tiff_output",
+            from_urls=True,
+            declares_nodata=True,
             signatures=(b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
             holds="one array",
             companions="raster:other_files",
@@ -109,13 +131,33 @@ FORMATS = {
             "ENVI",
             (".hdr", ".img", ".dat", ".raw", ".bin", ".bsq", ".bil", ".bip"),
             "raster:read_raster",
+            "raster:envi_output",
             holds="one array",
+            written=(".hdr", ".img"),
+            declares_nodata=True,
             companions="raster:other_files",
+        ),
+        Format(
+            "NIfTI",
+            (".nii", ".nii.gz"),
+            "nifti:read_nifti",
+            "nifti:nifti_output",
+            holds="one array",
+        ),
+        Format("AnnData", (".h5ad",), "cells:read_h5ad", signatures=(HDF5_SIGNATURE,)),
+        Format("MATLAB", (".mat",), "matlab:read_matlab"),
+        Format(
+            "GRIB",
+            (".grib", ".grib2", ".grb", ".grb2"),
+            "backends:read_grib",
+            signatures=(b"GRIB",),
         ),
     )
 }
 ZARR = FORMATS["zarr"]
 """The one format that is a folder, and that models and compressed stores have."""
+BY_BACKEND = Format("a format of xarray's", (), "backends:read_by_backend")
+"""For a file that none of the others reads."""
 
 
 def files_by_suffix() -> dict[str, Format]:
@@ -128,20 +170,26 @@ def in_words(names: list[str], last: str = "or") -> str:
 
 def writable_suffixes(remote: bool = False) -> str:
     """In words, for messages and help."""
-    formats = (x for x in FORMATS.values() if x.writer and (x.remote or not remote))
+    formats = (x for x in FORMATS.values() if x.writer and (x.to_urls or not remote))
     return in_words([each.suffixes[0] for each in formats])
 
 
 def names_a_file(text: object) -> bool:
     """Whether an option's value is the path of an array, and not the name of a column."""
-    return isinstance(text, str) and text.endswith(tuple(x.suffixes[0] for x in FORMATS.values()))
+    return isinstance(text, str) and text.endswith(
+        (*(x.suffixes[0] for x in FORMATS.values()), ".nii.gz")
+    )
 
 
 def format_to_write(target: Location) -> Format:
     found = ZARR if target.suffix in ("", *ZARR.suffixes) else files_by_suffix().get(target.suffix)
-    if found is None or found.writer is None:
+    if (
+        found is None
+        or found.writer is None
+        or target.suffix not in (found.written or [target.suffix])
+    ):
         raise OptionError(f"Cannot write {target}: end the name in {writable_suffixes()}.")
-    if target.fs is not None and not found.remote:
+    if target.fs is not None and not found.to_urls:
         raise OptionError(
             f"{target.suffix} files are written locally. For a URL use "
             f"{writable_suffixes(remote=True)}."

@@ -41,6 +41,8 @@ def _guess_dim(first: Contents, second: Contents) -> str:
     differing = [dim for dim in sizes if sizes[dim] != others.get(dim) or not same(dim)]
     scalars = [name for name, label in first.coords.items() if not label.dims]
     differing = differing or [name for name in scalars if not same(name)]
+    if not differing and sizes.get("band") == 1:  # A scene with a file for each band.
+        return "band"
     candidates = differing or set(sizes) - set(first.coords)
     timelike = [dim for dim in candidates if dim.lower() in ("time", "t", "date")]
     # Grids that differ along a later axis are more likely a mistake than pieces of one.

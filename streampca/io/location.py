@@ -30,6 +30,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 Version = tuple[int, str]
 """A file's size, and its time or whatever else its storage changes along with it."""
+_RANGE_BYTES = 2**16
 _URL = re.compile(r"([a-z][\w+.-]+)(://|::)", re.IGNORECASE)
 
 
@@ -112,7 +113,8 @@ class Location:
 
     @cached_property
     def suffix(self) -> str:
-        return os.path.splitext(self.path)[1].lower()
+        zipped_image = self.path.lower().endswith(".nii.gz")
+        return ".nii.gz" if zipped_image else os.path.splitext(self.path)[1].lower()
 
     @property
     def parent(self) -> Location:
@@ -192,10 +194,21 @@ class Location:
             names += [f"{top}/{name}"[len(self.path) + 1 :] for name in files]
         return names
 
-    def open(self) -> IO[bytes]:
+    def open(self, by_ranges: bool = False) -> IO[bytes]:
+        """`by_ranges` is for reading here and there, and fetches little ahead."""
+        settings = {"block_size": _RANGE_BYTES, "cache_type": "readahead"} if by_ranges else {}
         if self.on_web:
-            return web.open_seekable(self.fs, self.path)
-        return open(self.path, "rb") if self.fs is None else self._fresh.open(self.path, "rb")
+            return web.open_seekable(self.fs, self.path, **settings)
+        if self.fs is None:
+            return open(self.path, "rb")
+        return self._fresh.open(self.path, "rb", **settings)
+
+    def read_range(self, start: int, length: int) -> bytes:
+        if self.fs is not None and not self.on_web:
+            return retried(lambda: self.fs.cat_file(self.path, start, start + length))
+        with self.open(by_ranges=True) as file:  # A web server may serve no ranges.
+            file.seek(start)
+            return file.read(length)
 
     def read(self) -> bytes | None:
         """The file's bytes, or None if there is no such file."""

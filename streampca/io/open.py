@@ -10,7 +10,7 @@ import xarray as xr
 
 from streampca.errors import FileError, OptionError
 from streampca.io.cf.labels import as_label
-from streampca.io.cf.packed_values import unpacked
+from streampca.io.cf.packed_values import gap_marker, unpacked
 from streampca.io.contents import Contents, Field
 from streampca.io.failures import reading
 from streampca.io.files import Paths, find_files
@@ -21,7 +21,7 @@ from streampca.io.location import Location
 from streampca.io.origins import FileOrigin, watched_field
 from streampca.io.readers.tables import NoRows
 from streampca.io.readers.zarr import is_zarr, zipped_root
-from streampca.layout.data import Labelled, only_array
+from streampca.layout.data import NODATA, Labelled, only_array
 from streampca.layout.geography import BOUNDS
 from streampca.layout.selection import select
 from streampca.options import OpenOptions, parse, suggest
@@ -43,7 +43,10 @@ def _read_file(location: Location, options: OpenOptions) -> Contents:
 
     # A reader that knows which files each variable comes from has said so already.
     known = all(field.source.origins for field in contents.variables.values())
-    files = [opened, *map(FileOrigin.of, () if known else kind.other_files(location, options))]
+    files = [
+        opened,
+        *map(FileOrigin.of, () if known or location.fs else kind.other_files(location, options)),
+    ]
 
     def watched(fields: dict[str, Field]) -> dict[str, Field]:
         return {
@@ -94,6 +97,12 @@ def _common_sizes(name: str, variables: dict[str, Field]) -> dict[str, int]:
     return sizes
 
 
+def _unpacked(field: Field, nodata: float | None) -> Field:
+    """It keeps the number that marked its gaps, for results that are stored as whole numbers."""
+    found, marker = unpacked(field, nodata), gap_marker(field.attrs, nodata)
+    return found if marker is None else replace(found, attrs={**found.attrs, NODATA: marker})
+
+
 def _chosen(contents: Contents, options: OpenOptions) -> Contents:
     """The variables meant, unpacked, with the labels that belong to them."""
     variables = _meant(contents, options)
@@ -116,7 +125,7 @@ def _chosen(contents: Contents, options: OpenOptions) -> Contents:
 
     return replace(
         contents,
-        variables={name: unpacked(field, options.nodata) for name, field in variables.items()},
+        variables={name: _unpacked(field, options.nodata) for name, field in variables.items()},
         coords={name: field for name, field in coords.items() if belongs(name, field)},
     )
 
@@ -145,8 +154,8 @@ def open(path: Paths, variable: Names = None, **options: Unpack[OpenKeywords]) -
     Parameters
     ----------
     path : str, path or a list of them
-        A file, folder, pattern or URL: zarr, .npy, .npz, netCDF, HDF5, Parquet, CSV, GeoTIFF, ENVI
-        or a store made by `compress`.
+        A file, folder, pattern or URL: zarr, .npy, .npz, netCDF, HDF5, Parquet, CSV, TIFF, ENVI,
+        NIfTI, .h5ad, .mat, GRIB or a store made by `compress`. Also an `AnnData`, to pick a layer.
     variable : name or list of names, optional
         By default, all of them.
     select : dict, optional
@@ -177,6 +186,10 @@ def open(path: Paths, variable: Names = None, **options: Unpack[OpenKeywords]) -
     array([1.5, 2.5])
     """
     checked = parse(OpenOptions, {"variable": variable, **options})
+    if type(path).__name__ == "AnnData":
+        from streampca.io.readers.cells import from_anndata
+
+        return only_array(select(from_anndata(path, checked), checked.select))
     dataset = as_dataset(read_files(find_files(path, checked.storage_options), checked), checked)
     several = len(dataset.data_vars) > 1 or isinstance(variable, list | tuple)
     return dataset if several else only_array(dataset)

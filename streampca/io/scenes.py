@@ -44,7 +44,8 @@ def _joined_along_samples(
     first_sizes = as_dataset(parts[:1], unselected).sizes
     features = find_space(whole, split).feature_dims
     same_features = all(whole.dataset.sizes[dim] <= first_sizes.get(dim, 0) for dim in features)
-    return joined if same_features else None
+    by_band = features == ("band",) and first_sizes["band"] == 1
+    return joined if same_features or by_band else None
 
 
 def scenes_in(parts: list[Contents], reading: OpenOptions, split: SplitOptions) -> Scenes:

@@ -35,12 +35,12 @@ def is_folder(fs: AbstractFileSystem, url: str, named_like_a_file: bool) -> bool
     return is_store or (page and not named_like_a_file)
 
 
-def open_seekable(fs: AbstractFileSystem, url: str) -> IO[bytes]:
+def open_seekable(fs: AbstractFileSystem, url: str, **settings: object) -> IO[bytes]:
     """The file by ranges or, from a server that has none, a copy that this process keeps."""
     found = details(fs, url) or {}
     version = tuple(found.get(name) for name in ("size", "ETag", "Last-Modified"))
     if (size := found.get("size")) and _serves_ranges(fs, url, size):
-        return fs.open(url, "rb", size=size)
+        return fs.open(url, "rb", size=size, **settings)
     return open(_copy(fs, url, version).name, "rb")
 
 

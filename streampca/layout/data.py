@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol, TypeAlias
 
@@ -17,7 +17,9 @@ from streampca.layout.geography import BOUNDS, Attributes
 
 UNNAMED = "data"
 """The name of an array that has none."""
-Kind = Literal["array", "dask", "frame", "dask frame", "DataArray", "Dataset"]
+NODATA = "input_nodata"
+"""The key of `encoding` for the whole number that marked gaps in the input."""
+Kind = Literal["array", "dask", "table", "frame", "dask frame", "DataArray", "Dataset"]
 Variables: TypeAlias = Mapping[Hashable, xr.Variable]
 Labelled: TypeAlias = xr.DataArray | xr.Dataset
 
@@ -30,7 +32,15 @@ class LazyFrame(Protocol):
     def compute(self) -> pd.DataFrame: ...
 
 
-Result: TypeAlias = Array | da.Array | pd.DataFrame | LazyFrame | xr.DataArray | xr.Dataset
+class ArrowTable(Protocol):
+    """A table of Arrow's, of polars', or of another library that speaks Arrow."""
+
+    def __arrow_c_stream__(self) -> object: ...
+
+
+Result: TypeAlias = (
+    Array | da.Array | pd.DataFrame | LazyFrame | ArrowTable | xr.DataArray | xr.Dataset
+)
 """What comes back for some data: an object of its own kind."""
 
 
@@ -57,6 +67,8 @@ class Data:
     kind: Kind
     frame: pd.DataFrame = None
     """The user's own, pandas' or dask's, if the data is one. Results get its index and text."""
+    like_table: Callable[[Mapping[tuple[str, ...], Array], bool], Result] | None = None
+    """For a table of Arrow's or polars': `io.arrow_columns.LikeTable`."""
 
     @classmethod
     def from_files(cls, dataset: xr.Dataset) -> Data:
@@ -74,7 +86,7 @@ class Data:
     @property
     def at_once(self) -> bool:
         """Whether results are computed, rather than lazy."""
-        return self.kind in ("array", "frame")
+        return self.kind in ("array", "table", "frame")
 
     @property
     def plain(self) -> bool:
@@ -133,6 +145,13 @@ class Data:
         first = next(iter(variables.values()))
         if not several and self.kind in ("array", "dask"):
             return first.data
+        if not several and self.like_table and first.ndim == 2:
+            dim = first.dims[1]
+            prefix = "component_" if dim == "component" else ""
+            labels = np.asarray(coords[dim]) if dim in coords else range(first.shape[1])
+            return self.like_table(
+                {tuple(f"{prefix}{x}" for x in labels): first.data}, dim == "feature"
+            )
         if not several and self.is_frame and first.ndim == 2:
             return self._as_frame(first, coords)
         dataset = xr.Dataset(variables, coords, attrs)

@@ -15,7 +15,7 @@ from streampca.errors import DataError, OptionError
 from streampca.kernels.bad_values import BadValue
 from streampca.kernels.buffers import Array
 from streampca.layout.alignment import align
-from streampca.layout.data import Data, Result
+from streampca.layout.data import NODATA, Data, Result
 from streampca.layout.groups import Grouping, groups_of
 from streampca.layout.places import Places
 from streampca.layout.space import Space, find_space
@@ -95,8 +95,15 @@ class LabelledMatrix:
         Results in the data's `units` keep its attributes, and its variables that are no features.
         """
         dataset = self.dataset
+
+        def marker(name: Hashable) -> dict[str, object]:
+            encoding = dataset.variables[name].encoding
+            return {NODATA: encoding[NODATA]} if units and NODATA in encoding else {}
+
         variables: dict[Hashable, xr.Variable] = {
-            part.name: xr.Variable(part.dims, values, part.attrs if units else {})
+            part.name: xr.Variable(
+                part.dims, values, part.attrs if units else {}, marker(part.name)
+            )
             for part, values in zip(self.space.parts, arrays, strict=True)
         }
         if self.data.several and units:

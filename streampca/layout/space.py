@@ -249,7 +249,8 @@ def find_space(data: Data, options: SplitOptions) -> Space:
         if not set((variable := dataset.variables[name]).dims) & set(samples)
     }
     is_table = not several and "feature" in coords
-    labels = tuple(str(name) for name in dataset.coords if is_table and name not in coords)
+    names = (str(name) for name in dataset.coords if is_table and name not in coords)
+    labels = tuple(name for name in names if name not in dataset.indexes.get("feature", ()))
     return Space(tuple(parts), samples, coords, dict(dataset.attrs), several, labels)
 
 

@@ -54,6 +54,9 @@ def outliers(projector: Projector, spread: Spread, data: Data, confidence: float
     alarm = (t2 > t2_limit) | (q > q_limit) | (dropped > 0)  # Unchecked is not thereby normal.
     columns = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit, "alarm": alarm}
 
+    if data.like_table:
+        whole = {name: np.broadcast_to(x, t2.shape)[:, None] for name, x in columns.items()}
+        return data.like_table({(name,): x for name, x in whole.items()}, False)
     if data.kind == "frame":
         return pd.DataFrame(columns, data.frame.index)
     if data.kind == "dask frame":

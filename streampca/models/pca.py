@@ -592,6 +592,35 @@ class Model:
         checked = parse(AugmentOptions, given)
         return augment(self.projector, self.projector.data_from(data), checked)
 
+    def as_affine(
+        self, whiten: bool = False, missing: Missing | None = None
+    ) -> tuple[Array, Array]:
+        """Give one matrix and one offset, so that the scores are ``x @ W + b``. No data is read.
+
+        It is refused under groups, a trend or `missing="fill"`, which no one matrix can do.
+
+        Parameters
+        ----------
+        whiten, missing
+            As for `transform`.
+
+        Returns
+        -------
+        W, b : numpy.ndarray
+            (m, k) and (k,), in float64. The rows follow `mean`, flattened. Those of features that
+            were left out are 0, so give those any finite value.
+
+        Examples
+        --------
+        >>> import numpy as np, streampca as spca
+        >>> x = np.random.default_rng(0).normal(5, 1, (50, 3))
+        >>> W, b = (found := spca.fit(x, 2)).as_affine()
+        >>> np.allclose(x @ W + b, found.transform(x))
+        True
+        """
+        factors = self.basis.whitening if whiten else np.ones(self.n_components)
+        return self.projector.treating(missing).affine(np.diag(factors))
+
     def reduce_samples(self) -> Labelled:
         """Give k rows that stand in for all the samples. No data is read.
 

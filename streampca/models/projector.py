@@ -66,6 +66,23 @@ class Projector:
         data = wrap(given, self.space.label_columns)
         return data.with_lengths() if self.timeline else data
 
+    def affine(self, mix: Array) -> tuple[Array, Array]:
+        """W and b, for which x·W + b is the scores times `mix`."""
+        if self.grouping or self.timeline:
+            own = self.grouping or self.timeline
+            assert own is not None
+            raise OptionError(
+                f"This model's mean depends on {own.name}, so no one offset serves all samples. "
+                "Fit without `center` groups and `detrend`, or use `transform`."
+            )
+        if self.missing == "fill":
+            raise OptionError(
+                "This model estimates gaps, which takes a solve for each sample and is no matrix. "
+                'For samples without gaps, pass missing="raise".'
+            )
+        matrix = np.dot((self.basis.vectors * self.basis.factor).T, mix)
+        return matrix, -np.dot(self.basis.means[0], matrix)
+
     def projection(self, dtype: DTypeLike) -> Projection:
         """For values of `dtype` whose features are in the model's own order."""
         return Projection(self.basis, self.missing, result_dtype(dtype))

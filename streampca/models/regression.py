@@ -122,12 +122,41 @@ class Regression:
         values = values + self.target_mean
         if self.targets is not None:
             return labelled.per_sample(values, "prediction", "target", self.targets)
+        if labelled.data.like_table:
+            return labelled.data.like_table({("prediction",): values}, False)
         if labelled.data.kind in ("array", "dask"):
             return values[..., 0]
         result: pd.DataFrame = labelled.per_sample(values, "prediction", "target", np.arange(1))
         if isinstance(result, xr.DataArray):
             return result.isel(target=0, drop=True)
         return result[0].rename("prediction")
+
+    def as_affine(self, n_components: int | None = None) -> tuple[Array, Array]:
+        """Give one matrix and one offset, so that predictions are ``x @ W + b``. No data is read.
+
+        A field's targets are flattened.
+
+        Parameters
+        ----------
+        n_components
+            As for `predict`.
+
+        Returns
+        -------
+        W, b : numpy.ndarray
+            (m, t) and (t,), for t targets.
+
+        Examples
+        --------
+        >>> import numpy as np, streampca as spca
+        >>> x = np.random.default_rng(0).normal(5, 1, (50, 3))
+        >>> W, b = (found := spca.regress(x, x[:, :2])).as_affine()
+        >>> np.allclose(x @ W + b, found.predict(x))
+        True
+        """
+        model = self.model.truncate(n_components or self.n_components)
+        matrix, offset = model.projector.affine(self.slopes[: model.n_components])
+        return matrix, offset + self.target_mean
 
     def _to_field(self, slopes: Array) -> Projector:
         """What turns scores into the field of targets."""

@@ -135,10 +135,39 @@ class Rotation(Generic[Rotated]):
         array([1., 1., 1.])
         """
         projector = self.model.projector.treating(missing)
-        mix = projector.basis.whitening[:, None] * np.linalg.inv(self.turn).T
-        if not whiten:
-            mix *= np.sqrt(self.modes.projector.basis.variance)
-        return transform(projector, projector.data_from(data), mix, whiten)
+        return transform(projector, projector.data_from(data), self._mix(whiten), whiten)
+
+    def _mix(self, whiten: bool) -> Array:
+        """From the model's scores to the rotated ones."""
+        mix = self.model.projector.basis.whitening[:, None] * np.linalg.inv(self.turn).T
+        return mix if whiten else mix * np.sqrt(self.modes.projector.basis.variance)
+
+    def as_affine(
+        self, whiten: bool = False, missing: Missing | None = None
+    ) -> tuple[Array, Array]:
+        """Give one matrix and one offset, so that the scores are ``x @ W + b``. No data is read.
+
+        It is refused where `Model.as_affine` is.
+
+        Parameters
+        ----------
+        whiten, missing
+            As for `transform`.
+
+        Returns
+        -------
+        W, b : numpy.ndarray
+            (m, k) and (k,)
+
+        Examples
+        --------
+        >>> import numpy as np, streampca as spca
+        >>> x = np.random.default_rng(0).normal(5, 1, (50, 3))
+        >>> W, b = (found := spca.fit(x, 2).rotate()).as_affine()
+        >>> np.allclose(x @ W + b, found.transform(x))
+        True
+        """
+        return self.model.projector.treating(missing).affine(self._mix(whiten))
 
     def inverse_transform(self, scores: DataLike, whiten: bool = False) -> Result:
         """Rebuild data, in its own units, from rotated scores.

@@ -133,3 +133,16 @@ def test_a_saved_model_remembers_its_label_columns(here):
         close(model.transform(data), model.transform(table))
     assert isinstance(model.denoise(sensors()), pd.DataFrame)
     assert model.denoise(sensors()).batch.equals(sensors().batch)
+
+
+def test_a_model_as_one_matrix_and_one_offset():
+    model = spca.fit(DATA, 3, scale="std", area="coslat", **SPLIT)
+    matrix, offset = model.as_affine(whiten=True)
+    flat = np.nan_to_num(DATA.values.reshape(48, -1))
+    close(flat @ matrix + offset, model.transform(DATA, whiten=True))
+    for reason, options in {
+        "time.month": {"center": "time.month"},
+        "gaps": {"missing": "fill"},
+    }.items():
+        with refused(reason):
+            spca.fit(DATA, 2, **SPLIT, **options).as_affine()

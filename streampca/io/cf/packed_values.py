@@ -243,6 +243,14 @@ def packing_of(
     return Packing(stored, dtype, tuple(fills), limits, scale.astype(dtype), offset.astype(dtype))
 
 
+def gap_marker(attrs: Attributes, nodata: float | None = None) -> int | None:
+    """The whole number that stands for a gap, if the stored numbers are the values themselves."""
+    scaled = np.any(attrs.get("scale_factor", 1) != 1) or np.any(attrs.get("add_offset", 0) != 0)
+    declared = (nodata, attrs.get("_FillValue"), attrs.get("missing_value"))
+    whole = (x for each in declared for x in _numbers(each) if abs(x) <= 2**32 and x == int(x))
+    return None if scaled or "_Unsigned" in attrs else next(map(int, whole), None)
+
+
 def unpacked(field: Field, nodata: float | None = None) -> Field:
     """The field with its packing undone, and without the attributes that described it."""
     values = field.values

@@ -8,6 +8,7 @@ import xarray as xr
 
 from streampca.io.cf.labels import CLOCKS
 from streampca.io.cf.packed_values import EXACT_WHOLES, without_packing
+from streampca.io.contents import WRITTEN_NODATA
 from streampca.kernels.buffers import Array
 from streampca.layout.geography import BOUNDS, Attributes, is_projection, map_dims
 
@@ -23,6 +24,8 @@ def _as_text(values: Array) -> Array:
 def encoded(variable: xr.Variable) -> xr.Variable:
     """The variable as numbers or text, with nothing inherited from the file that it came from."""
     attrs = without_packing(variable.attrs)
+    if WRITTEN_NODATA in variable.encoding:
+        attrs["_FillValue"] = variable.encoding[WRITTEN_NODATA]
     data = variable.data
     if isinstance(variable.dtype, pd.DatetimeTZDtype):
         data = pd.DatetimeIndex(variable.values).tz_convert(None).to_numpy()

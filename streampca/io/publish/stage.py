@@ -22,6 +22,7 @@ from streampca.io.marks import Json, mark_of
 from streampca.io.publish.locks import Check, lease, lock
 from streampca.io.publish.merge import Merge
 from streampca.io.publish.swap import ONE_OBJECT, RECEIPT, Swap
+from streampca.io.sidecars import sidecar_of, stale_notes
 from streampca.kernels.buffers import Array
 
 LEASE_SECONDS = 30
@@ -57,7 +58,7 @@ def recorded(target: Location) -> Json | None:
 
 def refuse_overlap(target: Location, inputs: Iterable[str]) -> None:
     for path in inputs:
-        if overlap(str(target), path):
+        if any(each and overlap(str(each), path) for each in (target, sidecar_of(target))):
             raise FileError(
                 f"The target {target} would overwrite, or lie in, the input {path}. "
                 "Choose another target."
@@ -70,6 +71,16 @@ def refuse_existing(target: Location, overwrite: bool, changed_job: str = "") ->
         raise FileError(
             f"Cannot write {target}: web addresses and chained URLs are only read. Give a path, "
             "or the URL of the object store itself, such as s3://bucket/name."
+        )
+    other = sidecar_of(target)
+    if (
+        other
+        and other.exists()
+        and not (overwrite or target.exists() or Stage(target).holds_last_copy)
+    ):
+        raise FileError(
+            f"{target} comes with {other}, which already exists. Choose another target, or replace "
+            "it with overwrite=True (--overwrite on the command line)."
         )
     if not target.exists():
         return
@@ -166,6 +177,11 @@ class Stage:
             return self._old.exists() and self.result.exists() and not self.target.exists()
         return self.swap is not None
 
+    @property
+    def had_no_target(self) -> bool:
+        """Whether the publishing that has begun replaces nothing."""
+        return not swap.old if (swap := self.swap) else (self._old.version() or (1,))[0] == 0
+
     def publish(self, record: Json | None = None) -> None:
         """Move the result into place. A `record` lets a job recognise a plain file later."""
         result, target = self.result, self.target
@@ -176,7 +192,11 @@ class Stage:
                 result.flush()
                 if record and plain:  # A rename keeps size and time, so the receipt can go first.
                     self._sign(record, result)
-                if target.is_folder() or (target.exists() and not plain):
+                if other := sidecar_of(result):
+                    other.flush()
+                    if not target.exists():  # It says that both files are whole.
+                        self._old.write(b"")
+                if target.is_folder() or (target.exists() and (other or not plain)):
                     self._old.remove()
                     os.rename(target.path, self._old.path)
             elif self.swap is None:
@@ -198,6 +218,12 @@ class Stage:
         with writing(self.target):
             if swap := self.swap:
                 return self._copy(swap)
+            # Without the target nothing opens, so its sidecar goes first.
+            ours, theirs = sidecar_of(self.result), sidecar_of(self.target)
+            if ours and theirs and ours.exists():
+                os.replace(ours.path, theirs.path)
+            for note in stale_notes(self.target):
+                note.remove_file()
             os.replace(self.result.path, self.target.path)
             for folder in Path(self.target.path).parents:  # Any of them may be new.
                 with suppress(PermissionError):
@@ -253,7 +279,7 @@ def _taken_up(stage: Stage, token: str | None) -> Stage:
         if token is not None and stage.note("token") == token:
             return stage  # The same job publishes by itself what it had begun to.
         if stage.holds_last_copy:
-            stage = replace(stage, recovered=(swap := stage.swap) is not None and not swap.old)
+            stage = replace(stage, recovered=stage.had_no_target)
             stage.put_in_place()
         _clear(stage)
     stage = replace(stage, fresh_files={})

@@ -19,8 +19,8 @@ from streampca.io.contents import Contents, Field
 from streampca.io.failures import reading
 from streampca.io.location import Location
 from streampca.io.origins import FileOrigin, changed, watched
-from streampca.io.readers.hdf5_regions import read_region
-from streampca.io.readers.netcdf import read_netcdf
+from streampca.io.readers.hdf5_regions import opened, read_region, remote_source
+from streampca.io.readers.remote_netcdf import read_any_netcdf
 from streampca.kernels.buffers import Array
 from streampca.layout.data import plain_dims
 from streampca.layout.geography import Attributes
@@ -37,7 +37,7 @@ def _read(path: str, name: str, region: Box) -> Array:
         return read_region(path, name, region)
 
 
-def _by_path(node: h5py.Dataset) -> Source:
+def by_path(node: h5py.Dataset) -> Source:
     """It opens the file that holds the data set for each read, wherever a link to it stood."""
     path, filtered = os.path.abspath(node.file.filename), node.id.get_create_plist().get_nfilters()
     chunks = node.chunks if filtered else (1,) * node.ndim
@@ -74,7 +74,7 @@ def _origins(paths: list[str]) -> list[FileOrigin]:
 
 def source_for(node: h5py.Dataset) -> Source:
     """For a data set that the user opened. They may go on writing to a file that is open for it."""
-    stored = _by_path(node)
+    stored = by_path(node)
     (path,) = stored.paths
     paths = (path,) if os.path.isfile(path) else ()
     held = stored.derived(_Held(path, node.name, node.shape, node).read, paths=paths)
@@ -160,7 +160,7 @@ def _attributes(node: h5py.HLObject) -> Attributes:
     return found
 
 
-def _fields(nodes: dict[str, h5py.Dataset]) -> dict[str, Field]:
+def _fields(location: Location, nodes: dict[str, h5py.Dataset]) -> dict[str, Field]:
     """The data sets, and their scales as coordinates."""
     fields, scales = {}, {}
     for name, node in nodes.items():
@@ -169,7 +169,8 @@ def _fields(nodes: dict[str, h5py.Dataset]) -> dict[str, Field]:
         dims = tuple(axis.label or own for axis, own in zip(node.dims, names, strict=True))
         dims = (name,) if node.is_scale and node.ndim == 1 else dims
         dims = dims if all(dims) else plain_dims(node.ndim)
-        fields[name] = Field(dims, _watched(node), _attributes(node))
+        source = remote_source(location, node, node.shape) if location.fs else _watched(node)
+        fields[name] = Field(dims, source, _attributes(node))
         for dim, own, scale, length in zip(dims, names, attached, node.shape, strict=True):
             if scale and scale.shape == (length,):
                 text = h5py.check_string_dtype(scale.dtype)
@@ -183,7 +184,7 @@ def _fields(nodes: dict[str, h5py.Dataset]) -> dict[str, Field]:
 
 
 def _watched(node: h5py.Dataset) -> Source:
-    stored = _by_path(node)
+    stored = by_path(node)
     return watched(stored, *_origins([*stored.paths, *_drawn_on(node)]))
 
 
@@ -205,11 +206,11 @@ def _wanted(file: h5py.File, options: OpenOptions) -> dict[str, h5py.Dataset]:
 
 
 def read_hdf5(location: Location, options: OpenOptions) -> Contents:
-    with h5py.File(location.path, "r") as file:
+    with opened(location) as file:
         if "_NCProperties" not in file.attrs:
-            fields, attrs = _fields(_wanted(file, options)), _attributes(file)
-            return decoded(location.path, fields, attrs)
-    return read_netcdf(location, options)
+            fields, attrs = _fields(location, _wanted(file, options)), _attributes(file)
+            return decoded(str(location), fields, attrs)
+    return read_any_netcdf(location, options)
 
 
 def other_files(location: Location, options: OpenOptions) -> list[Location]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import os
 import zlib
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 
 import h5py
@@ -14,8 +14,12 @@ import numpy as np
 
 from streampca.engine.grid import Box, extent
 from streampca.engine.private_names import hdf5_lock
+from streampca.engine.source import Source
 from streampca.errors import FileError
 from streampca.io.chunks import paste, touched
+from streampca.io.failures import reading
+from streampca.io.location import Location
+from streampca.io.stored_arrays import uncompressed
 from streampca.kernels.buffers import Array
 
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
@@ -74,6 +78,36 @@ def _is_plain(dataset: h5py.Dataset, file: h5py.h5f.FileID) -> bool:
     """Whether its bytes are numbers as numpy has them, and lie in this file."""
     alike = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype)
     return alike and dataset.dtype.kind in "iuf" and dataset.id.fileno == file.fileno
+
+
+@contextmanager
+def opened(location: Location) -> Iterator[h5py.File]:
+    if location.fs is None:
+        with h5py.File(location.path, "r") as file:
+            yield file
+    else:
+        with location.open(by_ranges=True) as stream, h5py.File(stream) as file:
+            yield file
+
+
+def _read_remote(location: Location, name: str, region: Box) -> Array:
+    with reading(location), opened(location) as file:
+        _require_filters(str(location), dataset := file[name])
+        values = np.full(extent(region), dataset.fillvalue, dataset.dtype)
+        stored = dataset[region]  # A variable of netCDF may be shorter than its dimensions.
+        values[tuple(map(slice, stored.shape))] = stored
+    return values
+
+
+def remote_source(location: Location, dataset: h5py.Dataset, shape: tuple[int, ...]) -> Source:
+    """A data set in a file behind a URL, by ranges."""
+    if dataset.is_virtual or dataset.external:
+        raise FileError(f"{location} takes values from other files. Download them all first.")
+    offset = None if dataset.chunks else dataset.id.get_offset()
+    if offset is not None and shape == dataset.shape and _is_plain(dataset, dataset.file.id):
+        return uncompressed(location, offset, shape, dataset.dtype)
+    read = partial(_read_remote, location, dataset.name)
+    return Source(shape, dataset.dtype, dataset.chunks or (1,) * len(shape), read, (str(location),))
 
 
 def read_region(path: str, name: str, region: Box) -> Array:

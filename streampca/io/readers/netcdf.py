@@ -22,6 +22,7 @@ from streampca.io.readers.groups import in_groups
 from streampca.io.readers.hdf5_regions import MissingFilter, read_region
 from streampca.io.readers.netcdf3 import check_length
 from streampca.kernels.buffers import Array
+from streampca.layout.geography import Attributes
 from streampca.options import OpenOptions
 
 _SMALL = 2**16
@@ -60,13 +61,23 @@ def _raw(variable: netCDF4.Variable, region: Box | EllipsisType = ...) -> Array:
     return np.asarray(variable[region])
 
 
-def _text(variable: netCDF4.Variable, encoding: str) -> Array:
+def as_text(characters: Array, encoding: str) -> Array:
     """An array of characters as strings, which run along its last dimension."""
-    characters = np.ascontiguousarray(_raw(variable))
+    characters = np.ascontiguousarray(characters)
     if not characters.size:
         return np.full(characters.shape[:-1], "")
     strings = characters.view(f"S{characters.shape[-1]}")[..., 0]
     return np.asarray(np.strings.decode(strings, encoding, "backslashreplace"))
+
+
+def with_default_fill(attrs: Attributes, dtype: np.dtype, ours: bool) -> dict:
+    """Where no fill is declared, the format's default marks what was never written.
+
+    Bytes have too few values to spare one, and our files have none that was not written.
+    """
+    if dtype.kind not in "iuf" or dtype.itemsize == 1 or ours:
+        return dict(attrs)
+    return {"_FillValue": dtype.type(netCDF4.default_fillvals[dtype.str[1:]]), **attrs}
 
 
 def _field(path: str, variable: netCDF4.Variable, label: bool, ours: bool) -> Field:
@@ -74,12 +85,8 @@ def _field(path: str, variable: netCDF4.Variable, label: bool, ours: bool) -> Fi
     plain = isinstance(variable.datatype, np.dtype | netCDF4.EnumType)
     dims, dtype = variable.dimensions, np.dtype(variable.dtype if plain else object)
     if dtype == "S1" and dims:
-        return Field(dims[:-1], _text(variable, attrs.pop("_Encoding", "utf-8")), attrs)
-    # Where no fill is declared, the format's default marks what was never written. Bytes have
-    # too few values to spare one, and our files have none that was not written.
-    if dtype.kind in "iuf" and dtype.itemsize > 1 and not ours:
-        default = netCDF4.default_fillvals[f"{dtype.kind}{dtype.itemsize}"]
-        attrs.setdefault("_FillValue", dtype.type(default))
+        return Field(dims[:-1], as_text(_raw(variable), attrs.pop("_Encoding", "utf-8")), attrs)
+    attrs = with_default_fill(attrs, dtype, ours)
     if (label and plain) or dims in ((), (variable.name,)):
         return Field(dims, _raw(variable), attrs)
     filters = {name for name, used in (variable.filters() or {}).items() if used}
@@ -96,7 +103,7 @@ def _field(path: str, variable: netCDF4.Variable, label: bool, ours: bool) -> Fi
     return Field(dims, Source(variable.shape, dtype, chunks, read, (path,)), attrs)
 
 
-def _as_given(field: Field, moved: dict[str, list[str]] | None) -> Field:
+def as_given(field: Field, moved: dict[str, list[str]] | None) -> Field:
     """Undo the order of dimensions that `write` chose for other programs' sake."""
     if not moved or list(field.dims) != moved["stored"]:
         return field
@@ -117,7 +124,7 @@ def _members(path: str, file: netCDF4.Dataset, group: str) -> Members:
     fields = {}
     for name, variable in node.variables.items():
         label = variable.ndim < min(most, 2) and variable.size <= _SMALL
-        fields[name] = _as_given(
+        fields[name] = as_given(
             _field(path, variable, label, bool(mark)), mark.get("moved", {}).get(name)
         )
     return fields, {key: node.getncattr(key) for key in node.ncattrs() if key != MARK}

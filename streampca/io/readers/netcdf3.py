@@ -1,11 +1,11 @@
-"""How long a netCDF-3 file must be. Its library reads zeros past the end of one that is shorter."""
+"""Where a netCDF-3 file has its values. Its library reads zeros past the end of a short one."""
 
 from __future__ import annotations
 
 import math
 import os
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import IO, NamedTuple
 
 from streampca.errors import FileError
 
@@ -21,7 +21,7 @@ def _padded(size: int) -> int:
 class _Header:
     """Reads the fields in turn. Version 5 has longer counts, and 2 and 5 longer offsets."""
 
-    file: BinaryIO
+    file: IO[bytes]
     version: int
 
     def number(self, size: int) -> int:
@@ -46,31 +46,44 @@ class _Header:
             self.skip_values(_ITEM_BYTES[self.number(4)])
 
 
-def _needed_bytes(header: _Header) -> int:
+class Place(NamedTuple):
+    """Of one variable, in bytes."""
+
+    start: int
+    end: int
+    step: int = 0
+    """From one record to the next, if it has records."""
+
+
+def places_in(file: IO[bytes]) -> list[Place]:
+    """Of each variable in turn. It leaves the file at the end of the header."""
+    header = _Header(file, file.read(4)[3])
     records, lengths = header.count(), []
     for _ in header.entries():
         header.skip_values()
         lengths.append(header.count())
     header.skip_attributes()
-    ends, record_ends, record_sizes = [0], [], []
+    found = []
     for _ in header.entries():
         header.skip_values()
         shape = [lengths[header.count()] for _ in range(header.count())]
         header.skip_attributes()
         size = _ITEM_BYTES[header.number(4)] * math.prod(filter(None, shape))
         header.count()  # The size again, but it overflows for large variables.
-        end = header.number(4 if header.version == 1 else 8) + size
-        if shape[:1] == [0]:  # The record dimension has the length 0 here.
-            record_ends.append(end)
-            record_sizes.append(size)
-        else:
-            ends.append(end)
-    step = sum(map(_padded, record_sizes)) if len(record_sizes) > 1 else sum(record_sizes)
-    return max(ends + [end + (records - 1) * step for end in record_ends if records])
+        start = header.number(4 if header.version == 1 else 8)
+        found.append((start, size, shape[:1] == [0]))  # The record dimension has the length 0 here.
+    sizes = [size for _, size, recorded in found if recorded]
+    step = sum(map(_padded, sizes)) if len(sizes) > 1 else sum(sizes)
+    return [
+        Place(start, (start + size + (records - 1) * step) * bool(records), step)
+        if recorded
+        else Place(start, start + size)
+        for start, size, recorded in found
+    ]
 
 
 def check_length(path: str) -> None:
     with open(path, "rb") as file:
-        needed = _needed_bytes(_Header(file, file.read(4)[3]))
+        needed = max((place.end for place in places_in(file)), default=0)
     if (size := os.path.getsize(path)) < needed:
         raise FileError(f"{path} is cut short: it has {size:,} of {needed:,} bytes. Copy it again.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import zipfile
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -17,8 +17,8 @@ from streampca.errors import DataError
 from streampca.io.contents import Contents, Field
 from streampca.io.failures import reading
 from streampca.io.location import Location
-from streampca.io.raw import RawArray
 from streampca.io.readers.forward_stream import Stream
+from streampca.io.stored_arrays import by_rows, column_major, density_of, held_whole, uncompressed
 from streampca.kernels.buffers import Array, Sparse
 from streampca.layout.data import UNNAMED, plain_dims
 from streampca.options import OpenOptions
@@ -40,10 +40,11 @@ def _header(file: IO[bytes], name: object) -> _Header:
 
 
 def read_npy(location: Location, _options: OpenOptions) -> Contents:
-    with location.open() as file:
+    with location.open(by_ranges=True) as file:
         shape, fortran, dtype = _header(file, location)
         offset = file.tell()
-    source = RawArray(location.path, offset, shape, dtype, fortran).check().as_source()
+    source = uncompressed(location, offset, shape[::-1] if fortran else shape, dtype)
+    source = column_major(source) if fortran else source
     return Contents(str(location), {UNNAMED: Field(plain_dims(len(shape)), source)})
 
 
@@ -87,36 +88,20 @@ class Member:
         return values.T if self.fortran else values
 
 
-@dataclass(frozen=True, eq=False)
-class SparseRows:
-    """A sparse matrix. CSR is read a run of rows at a time; other layouts are held in memory."""
+def _load_sparse(path: str) -> Sparse:
+    return scipy.sparse.csr_array(scipy.sparse.load_npz(path))
 
-    path: str
-    shape: tuple[int, ...]
-    members: dict[str, Member]
-    by_rows: bool
 
-    def as_source(self) -> Source:
-        stored = self.members["data"]
-        density = min(math.prod(stored.shape) / max(math.prod(self.shape), 1), 0.999)
-        return Source(self.shape, stored.dtype, (1, 1), self.read, (self.path,), density=density)
-
-    @cached_property
-    def _whole(self) -> Sparse:
-        return scipy.sparse.csr_array(scipy.sparse.load_npz(self.path))
-
-    def read(self, region: Box) -> Sparse:
-        rows, columns = region
-        with reading(self.path):
-            if not self.by_rows:
-                return self._whole[region]
-            starts = self.members["indptr"].read((slice(rows.start, rows.stop + 1),))
-            stored = (slice(int(starts[0]), int(starts[-1])),)
-            data, indices = (self.members[name].read(stored) for name in ("data", "indices"))
-            shape = (len(starts) - 1, self.shape[1])
-            block = scipy.sparse.csr_array((data, indices, starts - starts[0]), shape)
-            block.check_format()
-        return block if columns.stop - columns.start == self.shape[1] else block[:, columns]
+def _sparse(path: str, members: dict[str, Member]) -> Source:
+    """CSR is read a run of rows at a time; other layouts are held in memory."""
+    layout, lengths = (Field((), members[x].as_source()).load() for x in ("format", "shape"))
+    shape, data = tuple(lengths.tolist()), members["data"]
+    if layout.item() in (b"csr", "csr"):
+        return by_rows(
+            path, shape, *(members[x].as_source() for x in ("data", "indices", "indptr"))
+        )
+    density = density_of(math.prod(data.shape), shape)
+    return held_whole(path, partial(_load_sparse, path), shape, data.dtype, density)
 
 
 def read_npz(location: Location, options: OpenOptions) -> Contents:
@@ -130,10 +115,8 @@ def read_npz(location: Location, options: OpenOptions) -> Contents:
             if len(names) == 1 or name.removesuffix(".npy") in (options.variable or ()):
                 raise
     if {"format", "shape", "data"} <= set(members):
-        layout, shape = (Field((), members[x].as_source()).load() for x in ("format", "shape"))
-        by_rows = layout.item() in (b"csr", "csr")
-        matrix = SparseRows(location.path, tuple(shape.tolist()), members, by_rows)
-        return Contents(str(location), {UNNAMED: Field(plain_dims(2), matrix.as_source())})
+        matrix = Field(plain_dims(2), _sparse(location.path, members))
+        return Contents(str(location), {UNNAMED: matrix})
     arrays = {name: x.as_source() for name, x in members.items() if x.shape}
     return Contents(
         str(location), {n: Field(plain_dims(len(x.shape)), x) for n, x in arrays.items()}

@@ -6,8 +6,9 @@ import os
 import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, cast
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from typing import IO, TYPE_CHECKING, cast
 
 import numpy as np
 import xarray as xr
@@ -17,6 +18,7 @@ from streampca.engine.progress import log
 from streampca.engine.source import Source
 from streampca.errors import FileError
 from streampca.io.contents import Contents, Field
+from streampca.io.extras import require_extra
 from streampca.io.failures import reading
 from streampca.io.formats import FORMATS
 from streampca.io.location import Location
@@ -46,19 +48,28 @@ class Masks:
     bad_bands: frozenset[int] = frozenset()
 
 
+def _opened(image: Location) -> DatasetReader:
+    import rasterio
+
+    def by_ranges(path: str, mode: str = "rb") -> IO[bytes]:
+        if path != "image.tif":  # GDAL also looks for files beside it.
+            raise FileNotFoundError(path)
+        return image.open(by_ranges=True)
+
+    return rasterio.open("image.tif", opener=by_ranges) if image.fs else rasterio.open(image.path)
+
+
 @dataclass(frozen=True, eq=False)
 class Raster:
-    path: str
+    location: Location
     bands: tuple[int, ...]
     """Numbered from 1, as GDAL does."""
     dtype: np.dtype
     masks: Masks
 
     def read(self, region: Box) -> Array:
-        import rasterio
-
         bands, window = self.bands[region[0]], tuple((x.start, x.stop) for x in region[1:])
-        with reading(self.path), rasterio.open(self.path) as file:
+        with reading(self.location), _opened(self.location) as file:
             values = file.read(list(bands), window=window).astype(self.dtype, copy=False)
             if self.masks.shared:
                 values[:, file.read_masks(1, window=window) == 0] = np.nan
@@ -79,7 +90,7 @@ def header_of(location: Location) -> str | None:
 def other_files(location: Location, _options: OpenOptions) -> list[Location]:
     """An ENVI image and its header, and the masks and metadata that GDAL finds beside an image."""
     paths = []
-    if header := header_of(location):
+    if location.suffix not in FORMATS["TIFF"].suffixes and (header := header_of(location)):
         stem = os.path.splitext(location.path)[0]
         paths = [stem + suffix for suffix in ("", *FORMATS["TIFF"].suffixes, *ENVI.suffixes)]
         paths += [header] * (header not in paths)
@@ -144,6 +155,16 @@ def _labels(image: xr.DataArray) -> dict[str, Field]:
     }
 
 
+def _band_labels(file: DatasetReader, bands: list[int]) -> dict[str, Field]:
+    """Wavelengths, where each band has its own among its tags."""
+    tags, found = [file.tags(band) for band in bands], {}
+    for name in "wavelength", "fwhm":
+        with suppress(KeyError, ValueError):
+            units = {"units": tags[0]["wavelength_units"]} if "wavelength_units" in tags[0] else {}
+            found[name] = Field(("band",), np.array([float(each[name]) for each in tags]), units)
+    return found
+
+
 def _attributes(
     file: DatasetReader, image: xr.DataArray, bands: list[int], labels: Iterable[str]
 ) -> dict:
@@ -163,22 +184,22 @@ def _attributes(
     for name, factors in ("scale_factor", file.scales), ("add_offset", file.offsets):
         if len(set(factors)) > 1:
             attrs[name] = np.array(factors)[places, None, None]
+    if set(file.scales) == {1} and set(file.offsets) == {0}:  # They would only make it float64.
+        attrs = {name: x for name, x in attrs.items() if name not in ("scale_factor", "add_offset")}
     return attrs | {"grid_mapping": image.rio.grid_mapping}
 
 
 def read_raster(location: Location, _options: OpenOptions) -> Contents:
-    try:
-        import rasterio
-        import rioxarray
-    except ImportError:
-        raise FileError(
-            f"Reading {location} needs rioxarray: install streampca's `raster` extra."
-        ) from None
-    path = _data_file(location)
-    with (
-        rasterio.open(path) as file,
-        cast(xr.DataArray, rioxarray.open_rasterio(path)) as whole,
-    ):
+    require_extra("raster", location)
+    import rioxarray
+
+    stored = replace(location, path=_data_file(location))
+    path = str(stored)
+    with _opened(stored) as file, ExitStack() as stack:
+        if file.subdatasets:
+            require_extra("tiff", f"{location}, a stack of images,")
+            raise FileError(f"{location} holds several maps. Save each as a file of its own.")
+        whole = stack.enter_context(cast(xr.DataArray, rioxarray.open_rasterio(file)))
         if file.driver == "ENVI":  # GDAL reads zeros past the end.
             offset = int(file.tags(ns="ENVI").get("header_offset", 0))
             RawArray(path, offset, whole.shape, whole.dtype).check()
@@ -187,8 +208,8 @@ def read_raster(location: Location, _options: OpenOptions) -> Contents:
         dtype = image.dtype if masks == Masks() else np.result_type(image.dtype, np.float32)
         together = len(bands) if file.profile.get("interleave") == "pixel" else 1
         chunks = (together, *file.block_shapes[0])
-        read = Raster(path, tuple(bands), dtype, masks).read
+        read = Raster(stored, tuple(bands), dtype, masks).read
         source = Source((len(bands), *file.shape), dtype, chunks, read, (path,))
-        coords = _labels(image)
+        coords = _band_labels(file, bands) | _labels(image)
         field = Field(tuple(map(str, image.dims)), source, _attributes(file, image, bands, coords))
     return Contents(path, {UNNAMED: field}, coords)

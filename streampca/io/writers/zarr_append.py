@@ -126,12 +126,15 @@ def _refuse_other_numbers(name: str, variable: xr.Variable, stored: zarr.Array) 
             f"{name!r} is {variable.dtype}, which the store's {stored.dtype} cannot hold exactly. "
             "Convert it first."
         )
-    fill = stored.attrs.get("_FillValue")
-    if {"scale_factor", "add_offset"} & set(stored.attrs) or (
-        fill is not None and stored.dtype.kind != "f"
-    ):
+    fill, marker = stored.attrs.get("_FillValue"), variable.attrs.get("_FillValue")
+    if marker is not None and fill != marker:
         raise DataError(
-            f"The store's {name!r} is packed. Append to it with xarray, which packed it."
+            f"The store's {name!r} has nodata={fill}, not {marker}. Give that of the store."
+        )
+    packed = {"scale_factor", "add_offset"} & set(stored.attrs)
+    if packed or (fill is not None and marker is None and stored.dtype.kind != "f"):
+        raise DataError(
+            f"The store's {name!r} is packed. Give its `nodata`, or append to it with xarray."
         )
 
 

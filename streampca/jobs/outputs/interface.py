@@ -17,8 +17,8 @@ from streampca.io.formats import format_to_write
 from streampca.io.location import Location
 from streampca.io.marks import Json
 from streampca.io.publish.output import Figures, Output
-from streampca.io.write import check_appendable, dataset_of, output_for
-from streampca.io.writers.dtypes import number_type, streamable
+from streampca.io.write import as_stored, check_appendable, dataset_of, output_for
+from streampca.io.writers.dtypes import number_type
 from streampca.jobs.inputs import JobInput
 from streampca.jobs.sections import PathText, Sections
 from streampca.kernels.buffers import Array
@@ -28,7 +28,7 @@ from streampca.layout.labelled import LabelledMatrix
 from streampca.models.pca import Model
 from streampca.models.rotation import Rotation
 from streampca.noise.model import NoiseModel
-from streampca.options import FitOptions, Options
+from streampca.options import FitOptions, Options, StoreOptions
 
 Made = Output[Json | None]
 """An output whose last step gives the figures that it measured, if any."""
@@ -134,7 +134,7 @@ class JobOutput(Options):
         return ""
 
 
-class ArrayOutput(JobOutput):
+class ArrayOutput(JobOutput, StoreOptions):
     """A result with the data's samples, in any format that `write` has.
 
     A subclass overrides `array`, and `most_bytes` unless it has the data's shape.
@@ -149,7 +149,7 @@ class ArrayOutput(JobOutput):
         raise NotImplementedError
 
     def build(self, materials: Materials, draft: Draft) -> Made:
-        return array_output(self.array(materials, draft), draft, self.dtype, self.append_dim)
+        return array_output(self.array(materials, draft), draft, self)
 
     def item_bytes(self, preview: Preview) -> int:
         return np.dtype(self.dtype or preview.dtype).itemsize
@@ -162,11 +162,10 @@ class ArrayOutput(JobOutput):
         (check_appendable if self.appends else format_to_write)(target)
 
 
-def array_output(
-    array: Result, draft: Draft, dtype: str | None = None, append_dim: str | None = None
-) -> Made:
-    dataset = streamable(dataset_of(array), number_type(dtype))
-    return output_for(dataset, draft.target, append_dim, draft.location)
+def array_output(array: Result, draft: Draft, how: ArrayOutput | None = None) -> Made:
+    how = how or ArrayOutput.model_validate({"path": str(draft.target)})
+    dataset = as_stored(dataset_of(array), draft.target, number_type(how.dtype), how)
+    return output_for(dataset, draft.target, how.append_dim, draft.location)
 
 
 def measuring(output: Output, measured: Json) -> Made:
@@ -244,4 +243,6 @@ class Materials:
         if labelled.matrix.geometry.density < 1:  # Its tiles are sparse, which no file takes.
             return dataset
         blocks = zip(labelled.space.parts, labelled.tiles.as_dask(), strict=True)
-        return dataset.assign({part.name: (part.dims, x, part.attrs) for part, x in blocks})
+        return dataset.assign(
+            {part.name: dataset.variables[part.name].copy(data=x) for part, x in blocks}
+        )

@@ -75,7 +75,7 @@ class RegressionOutput(_Regressing, ArrayOutput):
         result = _predictions(found.predict(materials.data))
         if format_to_write(draft.location).holds == "variables":
             result["cv_rmse"] = found.cv_rmse
-        return self._measuring(array_output(result, draft, self.dtype, self.append_dim), found)
+        return self._measuring(array_output(result, draft, self), found)
 
     def most_bytes(self, preview: Preview) -> int:
         return 8 * preview.n
