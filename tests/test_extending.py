@@ -57,7 +57,7 @@ def test_a_format(monkeypatch):
     is_b(spca.fit("b.pairs"))
     spca.run({"input": "b.pairs", "outputs": {"data": "copy.pairs"}})
     close(spca.open("copy.pairs"), B)
-    with pytest.raises(spca.StreamPCAError, match=r"\.parquet or \.pairs"):
+    with pytest.raises(spca.StreamPCAError, match=r"\.nii or \.pairs"):
         spca.write(B, "b.unknown")
 
 

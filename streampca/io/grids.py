@@ -45,11 +45,11 @@ def places_of(dim: str, grid: Contents, other: Contents) -> Array | None:
 
 
 def on_one_grid(parts: list[Contents], joined: str) -> list[Contents]:
-    """Along each dimension but `joined`, all get the labels of the first file that has fewest."""
+    """Along each dimension but `joined`, all get the labels of the first file, if they have them."""
     for dim in parts[0].sizes:
         if dim in (joined, "feature") or not all(dim in part.sizes for part in parts):
             continue
-        grid, conformed = min(parts, key=lambda part: part.sizes[dim]), []
+        grid, conformed = parts[0], []
         for part in parts:
             same = same_values(grid.coords.get(dim), part.coords.get(dim))
             places = None if same else places_of(dim, grid, part)

@@ -90,7 +90,7 @@ def _matched(first: Contents, other: Contents, dim: str) -> Contents:
     for name, size in first.sizes.items():
         if name != dim and size != other.sizes[name]:
             raise differs(
-                f"it has {other.sizes[name]} values along {name!r}, not {size}. Cut or regrid it."
+                f"it has {other.sizes[name]} values along {name!r}, not {size}. Regrid it, or list the smallest first."
             )
     for name, field in first.coords.items():
         theirs = other.coords.get(name)
@@ -238,7 +238,7 @@ def join(parts: list[Contents], dim: str | None) -> Contents:
         return first
     _check_units(parts)
     dim = dim or _guess_dim(first, parts[1])
-    first, *_ = parts = on_one_grid(parts, dim)
+    parts = on_one_grid(parts, dim)
     new, known = dim not in first.sizes, _read_once(first, dim)
     parts = [first, *(_matched(known, other, dim) for other in parts[1:])]
 

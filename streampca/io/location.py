@@ -205,7 +205,7 @@ class Location:
 
     def read_range(self, start: int, length: int) -> bytes:
         if self.fs is not None and not self.on_web:
-            return retried(lambda: self.fs.cat_file(self.path, start, start + length))
+            return retried(lambda: self.fs.cat_file(self.path, start=start, end=start + length))
         with self.open(by_ranges=True) as file:  # A web server may serve no ranges.
             file.seek(start)
             return file.read(length)

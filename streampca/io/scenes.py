@@ -20,7 +20,7 @@ Scenes = dict[str, Data]
 
 
 def _differ_in_extent(parts: list[Contents], split: SplitOptions) -> bool:
-    """Whether a join would cut off samples, as it cuts a larger domain to the smallest."""
+    """Whether a join would cut off samples, as it cuts a larger domain to the first file's."""
     sizes = [part.sizes for part in parts]
     uneven = {dim for each in sizes for dim in each if each[dim] != sizes[0].get(dim)}
     if not uneven:

@@ -68,7 +68,7 @@ class JobInput:
         named = [*self.aside, options.area, *(each for pair in pairs for each in pair)]
         paths = [self.job.model, *(x for x in named if isinstance(x, str) and names_a_file(x))]
         files = [file for path in paths if path for file in find_files(self.locate(path))]
-        return files + (self._found(self.more_paths) if self.more_paths else [])
+        return files + (self._found([*dict.fromkeys(self.more_paths)]) if self.more_paths else [])
 
     @cached_property
     def saved(self) -> Loaded | None:
@@ -117,8 +117,8 @@ class JobInput:
             as_dataset([x.with_labels(self._known_labels) for x in parts], files)
         )
 
-    def array(self, given: object) -> object:
-        """An option's value, read from its file if it names one."""
+    def array(self, given: object, labelled: bool = False) -> object:
+        """An option's value, read from its file if it names one. A table may stay `labelled`."""
         if isinstance(given, list) and len(given) == 2:  # One for each side.
             return [self.array(each) for each in given]
         if not (isinstance(given, str) and names_a_file(given)):
@@ -130,6 +130,8 @@ class JobInput:
         array = next(iter(data.dataset.data_vars.values()))
         if not data.plain:
             return array
+        if labelled and set(array.coords) - {"feature"}:
+            return array.isel(feature=0, drop=True) if array.shape[-1:] == (1,) else array
         return array.data[..., 0] if array.shape[-1:] == (1,) else array.data
 
     @cached_property

@@ -76,7 +76,7 @@ def _by_position(variable: xr.Variable, part: Part) -> Renames:
     return {variable.dims[axis]: dim for axis, dim in zip(axes, part.feature_dims, strict=True)}
 
 
-def _alike(name: Hashable, given: xr.Variable, known: xr.Variable) -> bool:
+def alike(name: Hashable, given: xr.Variable, known: xr.Variable) -> bool:
     if set(given.dims) != set(known.dims):
         return True
     given = given.transpose(*known.dims)
@@ -107,7 +107,7 @@ def _order(
         along = set(label.dims)
         if name in dataset.coords and name not in names and along and along <= set(names):
             label = label.isel({dim: moved[dim] for dim in along if dim in moved})
-            if not _alike(name, dataset.variables[name], label):
+            if not alike(name, dataset.variables[name], label):
                 raise DataError(
                     f"The coordinate {name!r} differs. Select or interpolate the data to the same "
                     f"{name}, or drop that coordinate."

@@ -19,6 +19,8 @@ UNNAMED = "data"
 """The name of an array that has none."""
 NODATA = "input_nodata"
 """The key of `encoding` for the whole number that marked gaps in the input."""
+ROWS = "row_numbers"
+"""The key of a dataset's `encoding` for a frame's index, where that only counts."""
 Kind = Literal["array", "dask", "table", "frame", "dask frame", "DataArray", "Dataset"]
 Variables: TypeAlias = Mapping[Hashable, xr.Variable]
 Labelled: TypeAlias = xr.DataArray | xr.Dataset

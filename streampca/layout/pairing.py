@@ -48,6 +48,18 @@ def sample_dims_like(x: xr.Dataset, x_dims: Dims, y: Data) -> Dims:
     return (*named, *dated, *dims)[:1]
 
 
+def _by_month(ours: Array, theirs: Array) -> tuple[pd.Index, pd.Index] | None:
+    """Monthly values are stamped with any day of their month."""
+    parts = [xr.DataArray(each).dt for each in (ours, theirs)]
+    a, b = (pd.Index((12 * each.year + each.month).values) for each in parts)
+    if not all(x.is_unique and (np.abs(np.diff(x)) == 1).sum() > len(x) / 2 for x in (a, b)):
+        return None
+    hours, places = [(24 * each.day + each.hour).values for each in parts], b.get_indexer(a)
+    if (hours[0][places >= 0] != hours[1][places[places >= 0]]).any():
+        log.warning("The two sides stamp their months differently, and are matched by month.")
+    return a, b
+
+
 def _comparable(ours: Array, theirs: Array) -> tuple[pd.Index, pd.Index]:
     """Dates of different calendars are compared as they are written."""
 
@@ -56,6 +68,8 @@ def _comparable(ours: Array, theirs: Array) -> tuple[pd.Index, pd.Index]:
             return np.datetime_as_string(labels, "s").tolist()
         return [x.isoformat(timespec="seconds") if holds_dates(labels) else str(x) for x in labels]
 
+    if holds_dates(ours) and holds_dates(theirs) and (months := _by_month(ours, theirs)):
+        return months
     if ours.dtype.kind == theirs.dtype.kind == "M":
         return pd.Index(ours.astype("M8[us]")), pd.Index(theirs.astype("M8[us]"))
     if not are_numbers(ours, theirs):
@@ -91,6 +105,10 @@ def _keys(
     )
 
 
+def _first(dataset: xr.Dataset, dim: Hashable) -> str:
+    return ", ".join(str(each.values[0]) for each in _along(dataset, dim).values())
+
+
 def _in_common(
     x: xr.Dataset, x_dim: Hashable, y: xr.Dataset, y_dim: Hashable
 ) -> tuple[xr.Dataset, xr.Dataset]:
@@ -111,12 +129,21 @@ def _in_common(
     if (count := int((places >= 0).sum())) < 2:
         raise DataError(
             f"The data and y have {count} labels along {x_dim!r} in common: one begins with "
-            f"{keys[0][0]}, the other with {keys[1][0]}. Give both the same labels."
+            f"{_first(x, x_dim)}, the other with {_first(y, y_dim)}. Give both the same labels."
         )
     if count < max(map(len, keys)):
         sizes = (f"{each:,}" for each in (count, *map(len, keys)))
         log.warning("Using the %s samples that both sides have, of %s and %s.", *sizes)
     return picked(x, x_dim, np.flatnonzero(places >= 0)), picked(y, y_dim, places[places >= 0])
+
+
+def own_name(name: str, y: LabelledMatrix) -> str:
+    """What `y` calls the coordinate of the other side's groups or trend, as in "time.month"."""
+    stem, dot, part = name.partition(".")
+    if stem in y.dataset.coords or len(y.space.sample_dims) > 1:
+        return name
+    dated = [key for key, x in _along(y.dataset, y.space.sample_dims[0]).items() if is_time(x)]
+    return f"{dated[0]}{dot}{part}" if len(dated) == 1 else name
 
 
 def paired(x: Data, y: Data, options: FitOptions) -> tuple[Data, FitOptions, LabelledMatrix]:
@@ -133,6 +160,13 @@ def paired(x: Data, y: Data, options: FitOptions) -> tuple[Data, FitOptions, Lab
     y_dims = sample_dims_like(ours, space.sample_dims, y)
     if len(y_dims) < len(space.sample_dims):
         raise OptionError(f"y has fewer dimensions than the samples' {space.sample_dims}.")
+    if x.kind == y.kind == "frame" and x.frame.index.dtype.kind == y.frame.index.dtype.kind == "i":
+        rows = x.frame.index, y.frame.index  # Either may only count, and still name the same rows.
+        if rows[1].is_unique and rows[0].isin(rows[1]).all():
+            ours, theirs = (
+                ours.assign_coords(sample=rows[0].values),
+                theirs.assign_coords(sample=rows[1].values),
+            )
     for x_dim, y_dim in zip(space.sample_dims, y_dims, strict=True):
         ours, theirs = _in_common(ours, x_dim, theirs, y_dim)
     x, y = replace(x, dataset=ours).as_xarray(), replace(y, dataset=theirs).as_xarray()

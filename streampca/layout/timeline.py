@@ -11,6 +11,7 @@ import xarray as xr
 
 from streampca.errors import DataError, OptionError
 from streampca.kernels.buffers import Array
+from streampca.layout.data import ROWS
 from streampca.layout.geography import holds_dates, is_time
 from streampca.layout.space import Space, coordinate, same_units
 
@@ -27,7 +28,9 @@ def _labels(name: str, dataset: xr.Dataset, space: Space) -> xr.Variable:
         raise OptionError(
             f"detrend={name!r} must vary along the samples alone, not along {labels.dims}."
         )
-    values = labels.values
+    values, rows = labels.values, dataset.encoding.get(ROWS, ())
+    if name not in dataset.variables and values.shape == (len(rows),):
+        values = np.asarray(rows)
     if np.any(pd.isna(values)) or (values.dtype.kind == "f" and np.isinf(values).any()):
         raise DataError(f"detrend={name!r}: some samples have no {name}. Drop or label them.")
     if values.dtype.kind == "O" and pd.api.types.infer_dtype(values.ravel()).startswith("date"):
@@ -55,7 +58,12 @@ def _only_time(dataset: xr.Dataset, space: Space) -> str:
     names = [
         name for name, x in along.items() if is_time(x) and set(x.dims) <= {*space.sample_dims}
     ]
-    names = [name for name in names if name in space.sample_dims] or names or [*space.sample_dims]
+    indexes = [name for name in space.sample_dims if name in along]
+    names = [name for name in names if name in indexes] or names or indexes
+    names = names or [
+        *space.sample_dims,
+        *along,
+    ]  # Rows count only where nothing else may be meant.
     if len(names) > 1:
         raise OptionError(f"detrend: name the coordinate that the trend runs along, of {names}.")
     return str(names[0])
@@ -68,6 +76,8 @@ class Timeline:
     """The label that counts as 0. For dates, the year on whose first day that is."""
     dated: bool
     units: str
+    span: float = 0.0
+    """The scatter of the fit's times, which tells how well it knows the slopes. 0 if unknown."""
 
     @classmethod
     def of(cls, given: str | bool, dataset: xr.Dataset, space: Space) -> Timeline:

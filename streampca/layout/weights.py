@@ -12,7 +12,7 @@ import xarray as xr
 from streampca.engine.matrix import PerSample
 from streampca.errors import OptionError
 from streampca.kernels.buffers import Array, gaps_as_nan
-from streampca.layout.alignment import positions
+from streampca.layout.alignment import alike, positions
 from streampca.layout.data import Variables
 from streampca.layout.geography import in_radians, is_longitude, latitude_evidence
 from streampca.layout.nearness import are_numbers, nearest
@@ -90,6 +90,11 @@ def _labelled(given: xr.DataArray, sizes: Sizes, coords: Variables, option: str)
             raise OptionError(
                 f"{option} has {given.sizes[dim]} values along {dim!r}, not {sizes[dim]}."
             )
+    for name, own in given.coords.items():  # Such as a curved grid's latitudes.
+        placed = own.dims and name not in given.dims and name in coords and own.dtype.kind == "f"
+        located = is_longitude(name, own.attrs) or latitude_evidence(name, own.attrs)
+        if placed and located and not alike(name, own.variable, coords[name]):
+            raise OptionError(f"The {name!r} of {option} is not the data's. Give it the same grid.")
     return given.variable.set_dims(dict(sizes)).data
 
 

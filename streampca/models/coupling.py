@@ -11,14 +11,14 @@ import numpy as np
 
 from streampca.engine.passes import Pass
 from streampca.engine.progress import log
-from streampca.errors import OptionError
+from streampca.errors import DataError, OptionError
 from streampca.io.containers import DataLike, as_column, wrap
 from streampca.io.publish.output import record, settings_of
 from streampca.kernels.coupling import Pairs, by_correlation, by_covariance, whitening
 from streampca.kernels.spectrum import Wanted, oriented, sum_of_squares
 from streampca.layout.data import Data
 from streampca.layout.labelled import LabelledMatrix
-from streampca.layout.pairing import paired
+from streampca.layout.pairing import own_name, paired
 from streampca.models.coupled import Coupled, Side
 from streampca.models.pca import Model
 from streampca.models.plan import refuse_by_shape
@@ -113,13 +113,20 @@ def both_sides(x: Data, y: Data, options: FitOptions) -> tuple[LabelledMatrix, L
     x, options, second = paired(x.with_lengths(), y.with_lengths(), options)
     first = training_matrix({"x": x}, options)
     second = second.adding(**first.matrix.extras)
-    return first, replace(second, grouping=first.grouping, timeline=first.timeline)
+    grouping, timeline = first.grouping, first.timeline
+    grouping = grouping and replace(grouping, name=own_name(grouping.name, second))
+    timeline = timeline and replace(timeline, name=own_name(timeline.name, second))
+    return first, replace(second, grouping=grouping, timeline=timeline)
 
 
 def task_of(sides: tuple[LabelledMatrix, ...], options: list[FitOptions]) -> Task:
     problems = []
-    for side, own in zip(sides, options, strict=True):
-        problem = problem_of(side, own)
+    for name, side, own in zip("xy", sides, options, strict=True):
+        try:
+            problem = problem_of(side, own)
+        except (OptionError, DataError) as error:
+            pair = 'For one side alone, give a pair such as ("coslat", None).'
+            raise type(error)(f"In {name}: {error} {pair}") from None
         problems.append(replace(problem, missing="raise") if own.missing == "fill" else problem)
         refuse_mixed_units(side.space, own)
         refuse_by_shape(side.matrix, problem)

@@ -18,7 +18,7 @@ from streampca.engine.progress import log
 from streampca.engine.projection import restored
 from streampca.engine.source import in_memory
 from streampca.engine.tiling import Home, tiling_for
-from streampca.errors import DataError
+from streampca.errors import DataError, OptionError
 from streampca.io.containers import wrap
 from streampca.kernels.buffers import Array, result_dtype
 from streampca.layout.data import Data, Result
@@ -68,6 +68,7 @@ def _result_labels(space: Space, data: Data, scores: xr.Variable) -> tuple[xr.Da
     if set(samples) != set(space.sample_dims):
         parts = tuple(replace(part, dims=(*samples, *part.feature_dims)) for part in parts)
     dataset = xr.Dataset({"scores": ((*samples, "component"), scores.data)}, coords)
+    dataset.encoding = dict(data.dataset.encoding)
     return dataset, replace(space, parts=parts, sample_dims=samples)
 
 
@@ -102,7 +103,12 @@ def inverse_transform(projector: Projector, given: object, whiten: bool) -> Resu
         log.warning("These scores were whitened. Unless you undid that, pass whiten=True.")
     labels, space = _result_labels(projector.space, data, scores)
     values = scores.values if data.at_once else scores.data
-    groups = groups_of(projector.grouping, projector.timeline, labels, space)
+    try:
+        groups = groups_of(projector.grouping, projector.timeline, labels, space)
+    except OptionError as error:
+        raise DataError(
+            f"The means need the labels that the samples had, as a column or the index. {error}"
+        ) from None
     blanks = tuple(_blank(part, space.sample_dims, values) for part in space.parts)
     matrix = Matrix(blanks, memory=projector.memory).adding(scores=values, groups=groups)
 

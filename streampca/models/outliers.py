@@ -51,6 +51,11 @@ def outliers(projector: Projector, spread: Spread, data: Data, confidence: float
     labelled, projection = projector.applied_to(data.with_lengths(), spread.dtype)
     distances = projected.distances(labelled.tiles, projection)
     t2, q, dropped = distances[..., T2], distances[..., Q], distances[..., DROPPED]
+    timeline, elapsed = projector.timeline, basis.elapsed(labelled.matrix.extras.get("groups"))  # type: ignore[arg-type]
+    widening = 1.0
+    if timeline and timeline.span and elapsed is not None:  # The slopes' errors grow with time.
+        widening = 1 + elapsed**2 / timeline.span
+    t2_limit, q_limit = t2_limit * widening, q_limit * widening
     alarm = (t2 > t2_limit) | (q > q_limit) | (dropped > 0)  # Unchecked is not thereby normal.
     columns = {"t2": t2, "q": q, "t2_limit": t2_limit, "q_limit": q_limit, "alarm": alarm}
 
@@ -60,11 +65,14 @@ def outliers(projector: Projector, spread: Spread, data: Data, confidence: float
     if data.kind == "frame":
         return pd.DataFrame(columns, data.frame.index)
     if data.kind == "dask frame":
-        numbers = da.stack([t2, q, alarm], axis=1).rechunk({1: -1})
+        numbers = da.stack([0 * alarm + each for each in columns.values()], axis=1)
         frame: pd.DataFrame = labelled.per_sample(
-            numbers, "outliers", "column", ["t2", "q", "alarm"]
+            numbers.rechunk({0: da.asarray(alarm).chunks[0], 1: -1}),
+            "outliers",
+            "column",
+            list(columns),
         )
-        frame = frame.assign(t2_limit=t2_limit, q_limit=q_limit, alarm=frame.alarm > 0)
+        frame = frame.assign(alarm=frame.alarm > 0)
         return frame[list(columns)]
     dims = labelled.space.sample_dims
     variables: dict[Hashable, xr.Variable] = {

@@ -275,7 +275,8 @@ class Model:
         Parameters
         ----------
         data : array, frame, xarray object or path
-            With the model's features. Each feature's mean is over the values that it has.
+            With the model's features. Each feature's mean is over the values that it has, and
+            every sample counts once. For a base period, give just that.
 
         Returns
         -------
@@ -321,10 +322,10 @@ class Model:
         >>> model.explained([[1, 0], [-1, 0]]).values.round(2)
         array([0.64])
         """
-        projector = self.projector.treating(missing)
-        given = projector.data_from(data)
-        projector = recentred(projector, given) if self.modes.is_centred else projector
-        return by_component(explained_shares(projector, given), "explained")
+        projector, same = self.projector.treating(missing), np.eye(self.n_components)
+        return by_component(
+            explained_shares(projector, data, self.modes.is_centred, same), "explained"
+        )
 
     def truncate(self, k: Count) -> Model:
         """The model with fewer components. No data is read.

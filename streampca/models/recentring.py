@@ -108,12 +108,15 @@ def recentred(projector: Projector, data: Data) -> Projector:
     return replace(projector, basis=basis, grouping=grouping, timeline=timeline)
 
 
-def explained_shares(projector: Projector, data: Data) -> Array:
-    """(k,) each component's share of the data's squares about the projector's means."""
+def explained_shares(projector: Projector, given: object, centred: bool, mix: Array) -> Array:
+    """(k,) the share of the data's variance that the scores times `mix` hold."""
+    data = projector.data_from(given)
+    projector = recentred(projector, data) if centred else projector
     labelled, projection = projector.applied_to(data.with_lengths(), np.float64, pad=True)
     scores = scores_of(labelled.tiles, projection)
     left = distances(labelled.tiles, projection)[..., Q]
-    held, rest = dask.compute(np.nansum(scores**2, tuple(range(left.ndim))), np.nansum(left))
-    if not (total := held.sum() + rest) > 0:
+    mixed = np.nansum((scores @ mix) ** 2, tuple(range(left.ndim)))
+    held, inside, rest = dask.compute(mixed, np.nansum(scores**2), np.nansum(left))
+    if not (total := inside + rest) > 0:
         raise DataError("The data does not vary, so it has no variance to explain.")
     return held / total

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Unpack
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from streampca.engine.budget import budget
@@ -14,7 +15,7 @@ from streampca.engine.matrix import Axes, Matrix, PerSample, Variable
 from streampca.engine.passes import Pass
 from streampca.engine.source import source_of
 from streampca.errors import DataError, OptionError
-from streampca.io.containers import DataLike, is_path, wrap
+from streampca.io.containers import DataLike, as_column, is_path, wrap
 from streampca.io.origins import inputs_of
 from streampca.kernels.buffers import Array
 from streampca.layout.data import Data, only_array
@@ -109,23 +110,37 @@ def _as_given(y: object, data: Data, space: Space) -> object:
     dataset, names = data.dataset, _names_in(y)
     is_file = is_path(y) and not isinstance(y, list) and "." in str(y)
     if is_file and str(y) not in dataset.coords:
-        y = wrap(y)
-    if isinstance(y, Data):
-        if y.several:
-            return y.dataset
-        array = only_array(y.dataset)
-        labelled = not y.plain and set(space.sample_dims) <= set(array.dims)
-        return array if labelled or array.ndim > len(space.sample_dims) + 1 else array.data
+        opened = wrap(y)
+        if opened.several:
+            return opened.dataset
+        array = only_array(opened.dataset)
+        return array.data if opened.plain and set(array.coords) <= {"feature"} else array
     columns = {name: coordinate(dataset, name, "y") for name in names}
     if isinstance(y, str):
-        return columns[y].reset_coords(y, drop=True) if y not in dataset.dims else columns[y]
+        return columns[y].reset_coords(drop=True)
     if columns:
         return xr.Dataset({name: x.variable for name, x in columns.items()}).to_dataarray("target")
+    if (
+        data.kind != "frame"
+        and isinstance(y, pd.Series | pd.DataFrame)
+        and len(space.sample_dims) == 1
+    ):
+        if isinstance(y.index, pd.RangeIndex):
+            return y
+        table = only_array(wrap(as_column(y)).dataset)
+        return table.isel(feature=0, drop=True) if y.ndim == 1 else table
     return data.in_own_order(y, "y")
 
 
 def _is_field(y: object, space: Space) -> bool:
     return isinstance(y, xr.Dataset) or getattr(y, "ndim", 0) > len(space.sample_dims) + 1
+
+
+def _has_own_labels(y: object, space: Space) -> bool:
+    """Whether its samples are to be matched with the data's, and not spread over them."""
+    if not isinstance(y, xr.DataArray) or not y.ndim:
+        return False
+    return len(space.sample_dims) == 1 or set(space.sample_dims) <= set(y.dims)
 
 
 def _set_up(data: Data, y: object, options: FitOptions, folds: int) -> _Setup:
@@ -136,12 +151,16 @@ def _set_up(data: Data, y: object, options: FitOptions, folds: int) -> _Setup:
         )
     space = find_space(data, options)
     y, values, labels, field = _as_given(y, data, space), None, None, None
-    if _is_field(y, space):
+    if (is_field := _is_field(y, space)) or _has_own_labels(y, space):
         data, options, field = paired(data, wrap(y).with_lengths(), options)
+        if not is_field:
+            array = only_array(field.dataset).transpose(*field.space.sample_dims, ...)
+            values, field = array.data.astype(np.float64), None
+            labels = array[array.dims[-1]].values if array.ndim > len(space.sample_dims) else None
     training = training_matrix({"the data": data}, options)
     if training.matrix.geometry.n < max(folds, 3):
         raise DataError(f"regress needs at least {max(folds, 3)} samples. Lower `folds`.")
-    if field is None:
+    if field is None and values is None:
         values = per_sample(y, data.dataset, space, "y", trailing=True)
         if values.ndim > len(space.sample_dims) and isinstance(y, xr.DataArray):
             labels = y[next(dim for dim in y.dims if dim not in space.sample_dims)].values

@@ -106,7 +106,9 @@ class Regression:
         >>> spca.regress(x, x @ [1, 0, 2]).predict([[1, 1, 1]]).round(6)
         array([3.])
         """
-        projector = self.model.truncate(n_components or self.n_components).projector
+        projector = self.model.truncate(
+            self.n_components if n_components is None else n_components
+        ).projector
         projector, slopes = (
             projector.treating(missing),
             self.slopes[: len(projector.basis.variance)],
@@ -154,7 +156,7 @@ class Regression:
         >>> np.allclose(x @ W + b, found.predict(x))
         True
         """
-        model = self.model.truncate(n_components or self.n_components)
+        model = self.model.truncate(self.n_components if n_components is None else n_components)
         matrix, offset = model.projector.affine(self.slopes[: model.n_components])
         return matrix, offset + self.target_mean
 

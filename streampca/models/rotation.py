@@ -19,6 +19,7 @@ from streampca.layout.data import Labelled, Result
 from streampca.models.inverse import inverse_transform
 from streampca.models.modes import Modes, by_component
 from streampca.models.projector import Projector, transform
+from streampca.models.recentring import explained_shares
 from streampca.models.store import Saved
 from streampca.options import Missing, RotateOptions
 from streampca.signatures import StorageOptions
@@ -213,6 +214,31 @@ class Rotation(Generic[Rotated]):
         True
         """
         return replace(self, model=self.model.recenter(data))
+
+    def explained(self, data: DataLike, missing: Missing | None = None) -> xr.DataArray:
+        """Give the share of other data's variance that each rotated component holds, now.
+
+        Parameters
+        ----------
+        data, missing
+            As for `Model.explained`.
+
+        Returns
+        -------
+        xarray.DataArray
+
+        Examples
+        --------
+        >>> import numpy as np, streampca as spca
+        >>> data = np.random.default_rng(0).normal(size=(50, 6))
+        >>> rotated = spca.fit(data, 3).rotate()
+        >>> np.allclose(rotated.explained(data), rotated.explained_variance_ratio)
+        True
+        """
+        projector, centred = self.model.projector.treating(missing), self.model.modes.is_centred
+        return by_component(
+            explained_shares(projector, data, centred, self._mix(False)), "explained"
+        )
 
     def to_dataset(self, n_effective: float | None = None) -> xr.Dataset:
         """Gather the rotated maps, and the spectrum before rotation. No data is read.

@@ -80,7 +80,8 @@ def fit_matrix(
     with reading(training):
         found = solve(training.matrix, plan, setting, journal)
     model = model_of(found, training.space, training.grouping, options, input_paths(training))
-    return replace(model, timeline=training.timeline), found.solution.summary
+    summary, timeline = found.solution.summary, training.timeline
+    return replace(model, timeline=timeline and replace(timeline, span=summary.sums.span)), summary
 
 
 def fit_moments(given: Moments, options: FitOptions) -> Model:

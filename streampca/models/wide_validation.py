@@ -90,7 +90,10 @@ def _validation_errors(y: Prepared, coordinates: Array, k: int, folds: int) -> A
     numbers = np.repeat(np.arange(folds), np.diff(fold_edges(n, folds)))
     tested = np.unique(numbers[weights > 0])
     if len(tested) < 2:
-        raise DataError("Only one fold has samples with a target. Raise `folds`.")
+        raise DataError(
+            "Only one fold has samples with all their targets. If y has gaps, pass missing="
+            '"drop_features". Otherwise raise `folds`.'
+        )
     at_once = min(max(_products(y.matrix, k).max_components // (2 * k), 1), len(tested))
     route, errors = _products(y.matrix, 2 * k * at_once), []
     start = _error_of_means(y, route, weights, numbers)

@@ -15,8 +15,11 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from streampca.errors import OptionError
-from streampca.layout.data import UNNAMED, Labelled, Result
+from streampca.io.containers import wrap
+from streampca.layout.data import UNNAMED, Labelled, Result, only_array
+from streampca.layout.domains import conformed
 from streampca.models.coupled import Coupled
+from streampca.models.load import model_from
 from streampca.models.modes import Modes
 from streampca.models.pca import Model
 from streampca.models.rotation import Rotation
@@ -87,6 +90,12 @@ def _drawn(panels: Sequence[_Panel], columns: int | None = None) -> Figure:
     return figure
 
 
+def _modes(model: Model | Rotation) -> Modes:
+    if isinstance(model, Coupled):
+        raise OptionError("Coupled patterns have no spectrum of their own. Use plot.components.")
+    return model.modes if isinstance(model, Rotation) else model_from(model).modes
+
+
 def _scree(figure: Figure | SubFigure, modes: Modes, n_effective: float | None) -> None:
     values, errors, k = modes.spectrum, modes.errors(n_effective), len(modes.shares)
     numbers, (left, right) = np.arange(1, len(values) + 1), _grid(figure, 1, 2)
@@ -145,8 +154,9 @@ def _pattern_panels(
         arrays = [each for pair in map(_by_variable, model.patterns, "xy") for each in pair]
         titles = [f"Pair {n}: r = {r:.2f}" for n, r in enumerate(model.correlations.values, 1)]
     else:
-        arrays, kind = _by_variable(_to_draw(model.modes)), model.modes.rotation or "component"
-        titles = [f"{kind.capitalize()} {n}: {x:.1%}" for n, x in enumerate(model.modes.shares, 1)]
+        modes = _modes(model)
+        arrays, kind = _by_variable(_to_draw(modes)), modes.rotation or "component"
+        titles = [f"{kind.capitalize()} {n}: {x:.1%}" for n, x in enumerate(modes.shares, 1)]
     if variable is not None:
         names = [name for name, _ in arrays]
         if not (arrays := [each for each in arrays if each[0] == str(variable)]):
@@ -184,7 +194,7 @@ def scree(model: Model | Rotation, n_effective: float | None = None) -> Figure:
     >>> figure.axes[0].get_title()
     'Variance'
     """
-    _scree(figure := _figure(_HEIGHT), model.modes, n_effective)
+    _scree(figure := _figure(_HEIGHT), _modes(model), n_effective)
     return figure
 
 
@@ -251,7 +261,7 @@ def summary(
     rows, columns, height = _arranged(panels, columns)
     figure = _figure(_HEIGHT + height)
     top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[_HEIGHT, height]).ravel()
-    _scree(top, model.modes, n_effective)
+    _scree(top, _modes(model), n_effective)
     _fill(bottom, panels, rows, columns)
     return figure
 
@@ -278,6 +288,8 @@ def scores(values: Result) -> Figure:
     >>> figure.axes[0].get_ylabel()
     'component 2'
     """
+    if isinstance(values, tuple):
+        raise OptionError("Draw the scores of one side at a time.")
     array = scores_preview(values).compute()
     dims, count = [dim for dim in array.dims if dim != "component"], array.sizes["component"]
     if len(dims) != 1 or count < 2 or axis_of(array, dims[0])[1] not in ("sample", "dim_0"):
@@ -335,5 +347,9 @@ def comparison(model: Model, before: Result, after: Result | None = None) -> Fig
     >>> figure.axes[0].get_title()
     'Before'
     """
+    model = model_from(model)
+    if isinstance(before, xr.DataArray | xr.Dataset):
+        cut = conformed(wrap(before), model.space).dataset
+        before = cut if isinstance(before, xr.Dataset) else only_array(cut)
     after = model.denoise(before) if after is None else after
     return cuts(cut_preview(model, before), cut_preview(model, after))

@@ -24,6 +24,7 @@ GB = 1e9
 _OPTIONAL = {
     *("__main__", "cli", "demo", "estimator", "sparse", "plot", "page", "cluster", "clusters"),
     *("csv", "csv_rows", "csv_dialect", "parquet", "arrow", "netcdf", "netcdf_library"),
+    *("scene", "arrow_columns", "remote_netcdf", "cells", "matlab"),
     *("hdf5", "hdf5_regions", "jit", "smoothing_loops", "spike_loops"),
     *("chunk", "components", "encoder", "entropy", "entropy_loops", "exact", "folding", "history"),
     *("methods", "neighbour_loops", "neighbours", "piece", "prediction", "search", "wavelet"),

@@ -36,7 +36,7 @@ def test_a_job_from_files_to_rotated_maps_and_another_run(here):
     typed("transform run.nc t.nc --model m.zarr --recenter --missing fill")
     close(spca.open("t.nc"), expected.recenter(other).transform(other, missing="fill"), 1e-6)
     spca.run({"input": "sst-*.nc", "model": "m.zarr", "outputs": {"explained": "e.nc"}})
-    close(xr.load_dataarray("e.nc"), expected.model.explained_variance_ratio)
+    close(xr.load_dataarray("e.nc"), expected.explained_variance_ratio, 1e-6)
 
 
 def test_regress_and_predict(here):

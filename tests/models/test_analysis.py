@@ -104,8 +104,8 @@ def test_labels_may_be_rounded_turned_and_cover_more(here):
 
 
 def test_files_on_such_grids_are_joined(here, caplog):
-    regridded(DATA[:24]).to_netcdf("a.nc")
-    DATA[24:, 1:].to_netcdf("b.nc")
+    regridded(DATA[:24, 1:]).to_netcdf("a.nc")
+    DATA[24:].to_netcdf("b.nc")
     joined = spca.open("*.nc")
     close(joined, regridded(DATA[:, 1:]))
     assert "are cut" in caplog.text

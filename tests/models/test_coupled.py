@@ -102,8 +102,14 @@ def test_a_table_is_paired_with_a_field_of_another_calendar(here):
     expected = spca.mca(x, table[["a", "b"]].values, 2, **SPLIT).singular_values
     close(spca.mca(x.convert_calendar("noleap"), "index.csv", 2, **SPLIT).singular_values, expected)
     assert spca.mca(x, table.set_index("date").a, **SPLIT).n_components == 1
+    months = table.set_index(table.date.dt.to_period("M"))[["a", "b"]][::-1]
+    mid_month = x.assign_coords(time=x.time + np.timedelta64(14, "D"))
+    close(spca.mca(mid_month, months, 2, **SPLIT).singular_values, expected)
+    assert spca.mca(x, months, 2, center="time.month", **SPLIT).transform(y=months).shape == (60, 2)
+    rows = table[["a", "b"]]
+    close(spca.cca(rows.sample(frac=1, random_state=0), rows.a).correlations, [1])
     with refused("0 labels along 'time' in common"):
-        spca.mca(x, y.assign_coords(time=y.time + np.timedelta64(14, "D")), **SPLIT)
+        spca.mca(x, y.assign_coords(time=y.time + np.timedelta64(4000, "D")), **SPLIT)
     with refused("no labels in common"):
         spca.mca(x, y.values[1:], **SPLIT)
 

@@ -66,3 +66,16 @@ def test_scattered_gaps_in_a_field_of_targets():
     y = field().where(np.random.default_rng(0).random((36, 7, 9)) > 0.2)
     with refused("scattered gaps"):
         spca.regress(low_rank(36, 3), y)
+
+
+def test_targets_are_matched_by_their_dates_wherever_they_come_from(here):
+    table = sensors().set_index("time").drop(columns="batch")
+    x, y = table.drop(columns="purity"), table.purity[:5:-1]
+    x.to_csv("x.csv")
+    y.to_csv("y.csv")
+    for data, target in ("x.csv", "y.csv"), ("x.csv", y), (x, y.to_xarray().rename(time="t")):
+        found = spca.regress(data, target)
+        assert found.model.n_samples == len(y) and found.cv_rmse[-1] < 1e-6
+    outputs = {"regression": {"path": "p.npy", "y": "y.csv"}}
+    spca.run({"input": "x.csv", "outputs": outputs})
+    close(np.load("p.npy"), table.purity)

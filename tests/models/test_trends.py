@@ -145,3 +145,12 @@ def test_what_cannot_be_detrended_or_weighted():
         spca.moments(data, detrend="time", **SPLIT)
     with refused("in dates"):
         spca.fit(data, 2, detrend="time", **SPLIT).transform(data.assign_coords(time=range(60)))
+
+
+def test_rows_count_as_time_only_where_nothing_else_may_be_meant():
+    frame = pd.DataFrame(low_rank(400, 10) + 0.1 * np.arange(400)[:, None])
+    model = spca.fit(frame[:60], 3, detrend=True)
+    assert model.outliers(frame[60:]).alarm.mean() < 0.05  # Far beyond the fit, too.
+    close(model.inverse_transform(model.transform(frame[60:])), model.denoise(frame[60:]))
+    with refused("name the coordinate"):
+        spca.fit(frame.set_axis(pd.Index(np.arange(400.0) ** 2, name="year")), 2, detrend=True)

@@ -14,7 +14,7 @@ from streampca.engine.source import is_dask
 from streampca.errors import DataError
 from streampca.io.readers.tables import Column, refuse_rounding, sort_columns
 from streampca.kernels.buffers import Array
-from streampca.layout.data import UNNAMED
+from streampca.layout.data import ROWS, UNNAMED
 from streampca.options import OpenOptions
 
 
@@ -70,10 +70,15 @@ def sample_labels(
         found.setdefault(index.name or "sample", frame.index)
     if lengths:
         return {name: ("sample", x.to_dask_array(lengths)) for name, x in found.items()}
-    return {name: ("sample", _in_utc(x).to_numpy()) for name, x in found.items()}
+    return {name: ("sample", _as_dates(x).to_numpy()) for name, x in found.items()}
 
 
-def _in_utc(labels: pd.Series | pd.Index) -> pd.Series | pd.Index:
+def _as_dates(labels: pd.Series | pd.Index) -> pd.Series | pd.Index:
+    """Times with a zone become UTC, and periods the dates on which they begin."""
+    if isinstance(labels.dtype, pd.PeriodDtype):
+        return pd.PeriodIndex(labels).to_timestamp()
+    if labels.dtype == object and pd.api.types.infer_dtype(labels) == "date":
+        return pd.DatetimeIndex(labels)
     return pd.DatetimeIndex(labels).tz_convert(None) if hasattr(labels.dtype, "tz") else labels
 
 
@@ -101,6 +106,8 @@ def from_frame(frame: pd.DataFrame, options: OpenOptions) -> xr.Dataset:
         coords |= sample_labels(frame, [c.name for c in labels])
     dataset = xr.Dataset({UNNAMED: (("sample", "feature"), values)}, coords)
     dataset.encoding["source"] = source
+    if not lazily and isinstance(frame.index, pd.RangeIndex):
+        dataset.encoding[ROWS] = range(frame.index.start, frame.index.stop, frame.index.step)
     return dataset
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import warnings
@@ -54,7 +55,8 @@ def _opened(image: Location) -> DatasetReader:
     def by_ranges(path: str, mode: str = "rb") -> IO[bytes]:
         if path != "image.tif":  # GDAL also looks for files beside it.
             raise FileNotFoundError(path)
-        return image.open(by_ranges=True)
+        # rasterio tells its open files apart by equality, and fsspec's of one URL are all equal.
+        return io.BufferedReader(image.open(by_ranges=True))  # type: ignore[type-var]
 
     return rasterio.open("image.tif", opener=by_ranges) if image.fs else rasterio.open(image.path)
 

@@ -63,6 +63,10 @@ def _classic(location: Location) -> Members:
     return _finished(fields, attrs, {})
 
 
+def _decoded(attrs: Mapping) -> dict:
+    return {k: x.decode(errors="replace") if isinstance(x, bytes) else x for k, x in attrs.items()}
+
+
 def _members(location: Location, file: h5py.File, root: h5netcdf.File, group: str) -> Members:
     if group and not isinstance(file.get(group), h5py.Group):
         return {}, {}
@@ -76,8 +80,8 @@ def _members(location: Location, file: h5py.File, root: h5netcdf.File, group: st
             values = np.asarray(variable[...])
         else:
             values = remote_source(location, stored, variable.shape)
-        fields[name] = Field(variable.dimensions, values, dict(variable.attrs))
-    return _finished(fields, node.attrs, json.loads(root.attrs.get(MARK, "{}")))
+        fields[name] = Field(variable.dimensions, values, _decoded(variable.attrs))
+    return _finished(fields, _decoded(node.attrs), json.loads(root.attrs.get(MARK, "{}")))
 
 
 def read_any_netcdf(location: Location, options: OpenOptions) -> Contents:

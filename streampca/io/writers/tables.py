@@ -89,9 +89,7 @@ def _cut(
     return da.from_array(np.asarray(variable.values), chunks, name=False)
 
 
-def in_parts(
-    dataset: xr.Dataset, most_bytes: int = 4 * BLOCK_BYTES
-) -> tuple[list[da.Array], Columns]:
+def in_parts(dataset: xr.Dataset, most_bytes: int | None = None) -> tuple[list[da.Array], Columns]:
     """Arrays whose blocks are the parts, and how those become columns."""
     across = _across(dataset)
     first = max(dataset.data_vars.values(), key=lambda variable: variable.ndim)
@@ -101,7 +99,9 @@ def in_parts(
             f"A table of {width:,} columns by {len(sizes)} dimensions is no table to write. "
             "Use .zarr."
         )
-    runs = _runs_of_rows(first.variable, sizes, width, most_bytes)
+    if odd := [n for n, x in dataset.data_vars.items() if not set(x.dims) <= {*sizes, across}]:
+        raise OptionError(f"{odd[0]!r} has other rows than {first.name!r}. Use .nc or .zarr.")
+    runs = _runs_of_rows(first.variable, sizes, width, most_bytes or 4 * BLOCK_BYTES)
     labels = [name for name, c in dataset.coords.items() if c.dims and set(c.dims) <= set(sizes)]
     stored = (*labels, *dataset.data_vars)
     arrays = [_cut(dataset.variables[name], sizes, across, runs) for name in stored]

@@ -26,7 +26,7 @@ _PICTURES = (".png", ".pdf", ".svg")
 
 def check_holds_variables(target: Location) -> None:
     if format_to_write(target).holds != "variables":
-        raise OptionError(f"{target} cannot hold maps beside figures. End it in .nc or .zarr.")
+        raise OptionError(f"{target} cannot hold this result. End it in .nc or .zarr.")
 
 
 class _FromModelAlone(JobOutput, ErrorOptions):
@@ -74,10 +74,10 @@ class ExplainedOutput(JobOutput, GapOptions):
     in_shared_pass = False
 
     def check_target(self, target: Location) -> None:
-        format_to_write(target)
+        check_holds_variables(target)
 
     def build(self, materials: Materials, draft: Draft) -> Made:
-        return array_output(materials.model.explained(materials.data, self.missing), draft)
+        return array_output(materials.modes.explained(materials.data, self.missing), draft)
 
     def most_bytes(self, preview: Preview) -> int:
         return 8 * preview.k

@@ -41,6 +41,10 @@ class _Coupling(JobOutput, CoupleOptions):
     def needs_model(self, job: Sections) -> bool:
         return False
 
+    def check_job(self, job: Sections) -> None:
+        if job.recenter or (job.fit and job.fit.rotate):
+            raise ValueError("`recenter` and `rotate` are for a model of one set of data")
+
     def files_aside(self) -> list[str]:
         return self.y.path
 
@@ -49,6 +53,12 @@ class _Coupling(JobOutput, CoupleOptions):
             raise OptionError(
                 "The saved `model` is not one of mca or cca. Leave it out to fit one."
             )
+        if (
+            inputs.saved
+            and "method" in self.model_fields_set
+            and inputs.saved.method != self.method
+        ):
+            raise OptionError(f"The saved `model` is one of {inputs.saved.method}. Ask for that.")
         return inputs.saved
 
     def _found(self, materials: Materials) -> Coupled:
@@ -90,7 +100,7 @@ class CoupledOutput(_Coupling):
         x = xr.Dataset({"x_scores": found.transform(x=materials.data)})
         y = xr.Dataset({"y_scores": found.transform(y=materials.inputs.opened(self.y))})
         x_patterns, y_patterns = found.by_side
-        both = side_by_side(x.merge(x_patterns), y.merge(y_patterns))
+        both = side_by_side(x_patterns.merge(x), y.merge(y_patterns))
         return self._measuring(array_output(both, draft), found)
 
 

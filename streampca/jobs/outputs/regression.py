@@ -49,7 +49,9 @@ class _Regressing(JobOutput, RegressOptions):
         return [each for each in given if isinstance(each, str)]
 
     def _arguments(self, inputs: JobInput) -> tuple:
-        y = inputs.for_training(inputs.array(self.y))
+        y = inputs.array(self.y, labelled=True)
+        if not (isinstance(y, xr.DataArray) and y.coords):  # Labels would do the selecting.
+            y = inputs.for_training(y)
         return inputs.training_data, y, inputs.training_options, self.folds
 
     def _found(self, materials: Materials) -> Regression:

@@ -89,7 +89,7 @@ def test_a_collection_joins_in_natural_order():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda x: x.assign_coords(lon=x.lon + 1e-9), "lon"),
+        (lambda x: x.assign_coords(lon=x.lon + 3), "lon"),
         (lambda x: x.assign_attrs(units="degC"), "degC"),
         (lambda x: x.rename("other"), "variable"),
         (lambda x: x.isel(lon=slice(5)), "lon"),

@@ -164,8 +164,7 @@ def raster(name, values, crs=32632):
 
 def test_one_file_per_band():
     first, second = ([raster(f"{day}_B{n}.tif", VALUES[:, n]) for n in range(3)] for day in "ab")
-    with refused("concat_dim='band'"):
-        spca.fit(first, feature_dims="band")
+    assert_exact(spca.fit(first, feature_dims="band"), VALUES)
     data = spca.open(first, concat_dim="band")
     assert data.band.values.tolist() == ["B0", "B1", "B2"]
     assert_exact(model := spca.fit(data, feature_dims="band"), VALUES)
