@@ -1,3 +1,3 @@
 """The release. It stands alone, so that any module may import it."""
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"

@@ -5,10 +5,18 @@ import re
 import shutil
 from pathlib import Path
 
+import anndata
+import h5py
+import nibabel
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+import scipy.sparse
+import tifffile
 from typer.testing import CliRunner
 
+import streampca as spca
 from streampca.cli import app
 from tests.support import ROOT, cube, example_files, low_rank
 
@@ -19,6 +27,18 @@ def stand_ins():
     example_files()
     shutil.copytree("scene.zarr", "streampca-demo/cube.zarr")
     np.save("indian_pines.npy", (100 * cube()).values.astype("u2"))
+    spca.write(cube().round().rename(None).assign_coords(band=range(20)), "scene.tif")
+    counts = np.random.default_rng(0).poisson(cube().values).astype("u2")
+    with h5py.File("map.hspy", "w") as file:
+        file["Experiments/map/data"] = counts
+    tifffile.imwrite("movie.tif", counts.T, imagej=True, metadata={"axes": "TYX"})
+    nibabel.Nifti1Image(counts.reshape(8, 8, 9, 20), np.eye(4)).to_filename("dwi.nii.gz")
+    genes = scipy.sparse.csr_matrix(np.random.default_rng(0).poisson(0.5, (90, 70)).astype("f4"))
+    anndata.AnnData(genes, layers={"lognorm": genes.log1p()}).write_h5ad("cells.h5ad")
+    Path("shards").mkdir()
+    for part in 0, 1:
+        shard = {"id": np.arange(50) + 50 * part, "vector": list(low_rank(50, 70, seed=part))}
+        pq.write_table(pa.table(shard), f"shards/{part}.parquet")
     np.savez(
         "tennessee_eastman.npz", **dict.fromkeys(("d00", "d00_te", "d04_te"), low_rank(200, 52))
     )

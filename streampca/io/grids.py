@@ -45,7 +45,7 @@ def places_of(dim: str, grid: Contents, other: Contents) -> Array | None:
 
 
 def on_one_grid(parts: list[Contents], joined: str) -> list[Contents]:
-    """Along each dimension but `joined`, all get the labels of the first file, if they have them."""
+    """Along each dimension but `joined`, all that have them get the first file's labels."""
     for dim in parts[0].sizes:
         if dim in (joined, "feature") or not all(dim in part.sizes for part in parts):
             continue

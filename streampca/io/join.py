@@ -90,7 +90,8 @@ def _matched(first: Contents, other: Contents, dim: str) -> Contents:
     for name, size in first.sizes.items():
         if name != dim and size != other.sizes[name]:
             raise differs(
-                f"it has {other.sizes[name]} values along {name!r}, not {size}. Regrid it, or list the smallest first."
+                f"it has {other.sizes[name]} values along {name!r}, not {size}. "
+                "Regrid it, or list the smallest first."
             )
     for name, field in first.coords.items():
         theirs = other.coords.get(name)

@@ -98,6 +98,8 @@ def write_grib(path, values):
     import eccodes
 
     grid = {"Ni": values.shape[2], "Nj": values.shape[1], "bitsPerValue": 16}
+    grid |= {"latitudeOfFirstGridPoint": (grid["Nj"] - 1) * 10**5, "jDirectionIncrement": 10**5}
+    grid |= {"longitudeOfLastGridPoint": (grid["Ni"] - 1) * 10**5, "iDirectionIncrement": 10**5}
     with open(path, "wb") as file:
         for hour, field in enumerate(values):
             message = eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib2")
