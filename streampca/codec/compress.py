@@ -21,12 +21,30 @@ from streampca.io.writers.zarr_append import Store
 from streampca.kernels.buffers import Array
 from streampca.kernels.spectrum import check_count
 from streampca.layout.data import Data
+from streampca.layout.geography import is_level, is_time
 from streampca.layout.labelled import LabelledMatrix
 from streampca.models.fit import fit
 from streampca.models.load import model_from
 from streampca.models.pca import Model
 from streampca.options import CompressOptions, Count, ErrorBounds, FitOptions, parse
 from streampca.signatures import FitKeywords, StorageOptions, spelled_out
+
+
+def with_any_split(data: Data, options: FitOptions) -> FitOptions:
+    """A bound holds whichever dimensions are the samples, so users need not say."""
+    dims = max((each.dims for each in data.dataset.data_vars.values()), key=len, default=())
+    if (
+        options.sample_dims
+        or options.feature_dims
+        or data.plain
+        or len(dims) < 3
+        or "feature" in dims
+    ):
+        return options
+    dated = [dim for dim in dims if is_time(data.dataset[dim].variable)]
+    bands = [dim for dim in dims if is_level(dim, data.dataset[dim].attrs)]
+    samples = dated[:1] or ([dim for dim in dims if dim != bands[0]] if bands else dims[:1])
+    return options.model_copy(update={"sample_dims": tuple(samples)})
 
 
 def store_maker(
@@ -53,6 +71,7 @@ def store_maker(
         assert model is not None
         return partial(truncated.output, model, data)
     if model is None:
+        options = with_any_split(data, options)
         labelled, vectors = LabelledMatrix.split(data.as_xarray(), options, options.memory), None
     else:
         labelled = LabelledMatrix.matched(data.as_xarray(), model.space, options.memory)

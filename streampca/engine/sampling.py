@@ -15,6 +15,7 @@ from streampca.engine.folds import fold_work
 from streampca.engine.matrix import Matrix, Tile
 from streampca.engine.passes import Pass
 from streampca.engine.tiling import Geometry, Home, in_blocks
+from streampca.kernels.buffers import is_sparse
 
 _SHARE = 16
 """About one in so many samples is read, at most."""
@@ -51,7 +52,10 @@ class Draw:
         return len(self.blocks) * self.step.tiling.rows.size // self.stride
 
     def read(self, matrix: Matrix) -> list[Tile]:
-        """None at all, if dask would compute much of an array for them, as after a rechunk."""
+        """None at all, if dask would compute much of an array for them, as after a rechunk.
+
+        Nor are there any of a dask array whose blocks turn out to be sparse.
+        """
         step, tiles = self.step, list[Tile]()
         length = 1 if matrix.home is Home.DASK else math.ceil(len(self.blocks) / step.threads)
         work = fold_work(
@@ -62,10 +66,12 @@ class Draw:
             return []
         size = len(self.blocks) * step.tiling.block_bytes
         execute(replace(work, graph=needed, size=size), tiles.extend)
-        return tiles
+        return [] if any(is_sparse(tile.values) for tile in tiles) else tiles
 
 
 def _thinned(stride: int, tiles: Iterable[Tile]) -> list[Tile]:
     """Copies where need be, so that the whole blocks are not held."""
     few = (tile.thinned(stride) for tile in tiles)
-    return [replace(tile, values=np.ascontiguousarray(tile.values)) for tile in few]
+    return [
+        x if is_sparse(x.values) else replace(x, values=np.ascontiguousarray(x.values)) for x in few
+    ]

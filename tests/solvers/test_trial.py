@@ -2,8 +2,10 @@
 
 from collections import Counter
 
+import dask.array as da
 import numpy as np
 import pytest
+import scipy.sparse
 import xarray as xr
 import zarr
 from hypothesis import given, settings
@@ -180,3 +182,11 @@ def test_the_planner_takes_the_route_by_itself(here):
     assert sum(reads.values()) <= 3 * 64
     scores = (values - values.mean(axis=0, dtype="f8")) @ np.linalg.qr(values[:200].T).Q
     np.testing.assert_allclose(found, np.linalg.eigvalsh(np.cov(scores.T))[::-1][:5], rtol=1e-4)
+
+
+def test_sparse_blocks_of_dask_get_no_pilot():
+    values = scipy.sparse.random_array((40_000, 600), density=0.01, random_state=0, format="csr")
+    values = scipy.sparse.csr_matrix(values, dtype="f4")
+    data = da.from_array(values, (2000, -1), asarray=False)
+    assert spca.plan(data, 4).route.trial
+    close(spca.fit(data, 4).explained_variance, spca.fit(values, 4).explained_variance, 1e-6)

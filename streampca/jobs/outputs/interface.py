@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 from pydantic import Field
 
+from streampca.codec.compress import with_any_split
 from streampca.engine.maps import Tiles
 from streampca.engine.passes import Pass
 from streampca.io.formats import format_to_write
@@ -237,7 +238,9 @@ class Materials:
         if self.fitted:
             labelled = LabelledMatrix.matched(self.data, self.fitted.space, memory)
         elif any(each.cuts_tiles for each in outputs):
-            labelled = LabelledMatrix.split(self.data, self.split, memory)
+            labelled = LabelledMatrix.split(
+                self.data, with_any_split(self.data, self.split), memory
+            )
         else:
             return dataset
         if labelled.matrix.geometry.density < 1:  # Its tiles are sparse, which no file takes.
