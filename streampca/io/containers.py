@@ -206,7 +206,7 @@ def _wrapped(data: object, labels: Sequence[str]) -> Data:
     if is_path(data):
         parts = [x.with_labels(labels) for x in read_files(find_files(data), labelled_by(labels))]
         return Data.from_files(as_dataset(parts, OpenOptions()))
-    if hasattr(data, "columns") and hasattr(data, "dtypes") and hasattr(data, "index"):
+    if hasattr(data, "index") and hasattr(data, "columns") and hasattr(data, "dtypes"):
         kind: Kind = "dask frame" if is_dask(data) else "frame"
         return Data(from_frame(data, labelled_by([] if is_dask(data) else labels)), kind, data)
     if isinstance(data, pd.Series):

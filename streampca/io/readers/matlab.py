@@ -45,6 +45,11 @@ def _old_arrays(path: str) -> dict[str, Source]:
             arrays[name] = held_whole(
                 path, partial(_load, path, name, dtype), shape, dtype, density
             )
+    if not arrays:
+        raise DataError(
+            f"{path} has no array of numbers outside structs and cells. Save one by itself, or "
+            "save the file with -v7.3."
+        )
     return arrays
 
 

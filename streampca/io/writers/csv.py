@@ -53,6 +53,8 @@ def _store(
 
 
 def csv_output(dataset: xr.Dataset, location: Location) -> Output:
+    if "feature" in dataset.dims and "feature" not in dataset.coords:  # 0,1,2 looks like a sample.
+        dataset = dataset.assign_coords(feature=[f"feature_{n}" for n in dataset["feature"].values])
     (arrays, columns), folder = in_parts(dataset, _PART_BYTES), location.parent / "parts"
 
     def finish(*_: object) -> None:

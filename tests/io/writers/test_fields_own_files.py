@@ -197,6 +197,8 @@ def test_csv_in_many_parts(here, monkeypatch):
     found = pd.read_csv("out.csv", parse_dates=["time"], float_precision="round_trip")
     pd.testing.assert_frame_equal(found[frame.columns], frame, check_dtype=False, check_exact=True)
     assert {path.name for path in Path().iterdir()} == {"in.parquet", "out.csv"}
+    spca.write(values := low_rank(9, 3), "plain.csv")
+    close(spca.open("plain.csv"), values, 0)
 
 
 def embeddings():
