@@ -18,7 +18,7 @@ import streampca as spca
 from streampca.io.location import Location
 from streampca.io.publish import locks as locking
 from streampca.io.publish import stage as staging
-from streampca.io.writers import parquet as parquet_writing
+from streampca.io.writers import tables
 from tests.support import B, close, field, refused
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -45,7 +45,7 @@ def deny(patch, operation, after):
 def test_a_failed_swap_never_opens_and_a_rerun_completes_it(
     s3, monkeypatch, name, operation, after
 ):
-    monkeypatch.setattr(parquet_writing, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(tables, "BLOCK_BYTES", 1)
     url, options = f"{s3[0]}/{name}", {"storage_options": s3[1]}
     spca.write(OLD, url, **options)
     with monkeypatch.context() as patch, refused("Access Denied"):

@@ -9,7 +9,7 @@ import xarray as xr
 import zarr
 
 import streampca as spca
-from streampca.io.writers import parquet as parquet_writing
+from streampca.io.writers import tables
 from tests.support import B, close, cube, field, low_rank, tree
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -45,7 +45,7 @@ def test_npy_and_parquet():
 
 
 def test_large_parquet_is_a_folder_of_parts_in_order(monkeypatch):
-    monkeypatch.setattr(parquet_writing, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(tables, "BLOCK_BYTES", 100)
     values = low_rank(120, 4)
     spca.write(da.from_array(values, (10, 4)), "out.parquet")
     parts = sorted(Path("out.parquet").glob("part-*"))
