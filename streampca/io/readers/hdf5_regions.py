@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import os
+import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from typing import IO
 
 import h5py
 import numpy as np
@@ -25,6 +28,7 @@ from streampca.kernels.buffers import Array
 _SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _SMALL_CHUNK, _SMALL_READ = 2**14, 2**20
 """Bytes, below which the library is quicker by itself."""
+_one_stream = threading.RLock()
 Finish = Callable[[], Array]
 """The part of a read that needs neither the library nor its lock."""
 
@@ -81,12 +85,31 @@ def _is_plain(dataset: h5py.Dataset, file: h5py.h5f.FileID) -> bool:
 
 
 @contextmanager
+def stream_for_h5py(location: Location) -> Iterator[IO[bytes]]:
+    """A file behind a URL, with the garbage collector paused.
+
+    h5py holds its lock while it waits for fsspec's thread. Were that thread to collect an object
+    of h5py's, it would wait for the lock in turn, and both would wait for ever.
+    """
+    with _one_stream:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            with location.open(by_ranges=True) as stream:
+                yield stream
+        finally:
+            if was_enabled:
+                gc.enable()
+                gc.collect(1)  # The next read may pause it again at once.
+
+
+@contextmanager
 def opened(location: Location) -> Iterator[h5py.File]:
     if location.fs is None:
         with h5py.File(location.path, "r") as file:
             yield file
     else:
-        with location.open(by_ranges=True) as stream, h5py.File(stream) as file:
+        with stream_for_h5py(location) as stream, h5py.File(stream) as file:
             yield file
 
 

@@ -18,7 +18,7 @@ from streampca.io.location import Location
 from streampca.io.marks import MARK
 from streampca.io.netcdf_library import netcdf_file
 from streampca.io.readers.groups import in_groups
-from streampca.io.readers.hdf5_regions import remote_source
+from streampca.io.readers.hdf5_regions import remote_source, stream_for_h5py
 from streampca.io.readers.netcdf import as_given, as_text, read_netcdf, with_default_fill
 from streampca.io.readers.netcdf3 import places_in
 from streampca.io.stored_arrays import uncompressed
@@ -89,7 +89,7 @@ def read_any_netcdf(location: Location, options: OpenOptions) -> Contents:
         return read_netcdf(location, options)
     import h5netcdf
 
-    with location.open(by_ranges=True) as stream:
+    with stream_for_h5py(location) as stream:
         if stream.read(3) == b"CDF":
             members = _classic(location)
             return in_groups(str(location), options.variable, lambda x: ({}, {}) if x else members)

@@ -1,5 +1,7 @@
 """netCDF, HDF5, GeoTIFF and .npy from a URL, without fetching all of the file."""
 
+import gc
+
 import h5py
 import numpy as np
 import pytest
@@ -66,3 +68,14 @@ def test_a_slice_fetches_little_and_equals_the_local_file(here, s3, monkeypatch,
     store.pipe(url, (here / name).read_bytes()[: 10**6])
     with refused(name):
         spca.open(url, variable, storage_options=options).compute()
+
+
+def test_no_garbage_is_collected_while_h5py_waits_for_the_network(here, s3, monkeypatch):
+    (bucket, options), collecting, fetch = s3, [], s3fs.S3File._fetch_range
+    WRITERS["packed.nc"]("x.nc")
+    s3fs.S3FileSystem(**options).put("x.nc", f"{bucket}/x.nc")
+    monkeypatch.setattr(
+        s3fs.S3File, "_fetch_range", lambda *args: collecting.append(gc.isenabled()) or fetch(*args)
+    )
+    spca.open(f"{bucket}/x.nc", "a", storage_options=options).compute()
+    assert collecting and not any(collecting) and gc.isenabled()
