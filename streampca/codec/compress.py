@@ -32,7 +32,7 @@ from streampca.signatures import FitKeywords, StorageOptions, spelled_out
 
 def with_any_split(data: Data, options: FitOptions) -> FitOptions:
     """A bound holds whichever dimensions are the samples, so users need not say."""
-    dims = max((each.dims for each in data.dataset.data_vars.values()), key=len, default=())
+    dims = data.dims
     if (
         options.sample_dims
         or options.feature_dims

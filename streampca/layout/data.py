@@ -97,6 +97,11 @@ class Data:
         dims = () if first is None else self.dataset.variables[first].dims
         return not self.several and dims == plain_dims(len(dims))
 
+    @property
+    def dims(self) -> tuple[Hashable, ...]:
+        """Of the variable that has most."""
+        return max((each.dims for each in self.dataset.data_vars.values()), key=len, default=())
+
     def as_xarray(self) -> Data:
         """The same data, with results that are lazy and labelled."""
         return Data(self.dataset, "Dataset" if self.several else "DataArray")

@@ -30,13 +30,9 @@ def _along(dataset: xr.Dataset, dim: Hashable) -> dict[Hashable, xr.Variable]:
     return {name: each for name, each in labels.items() if each.dims == (dim,)}
 
 
-def _dims_of(data: Data) -> Dims:
-    return max((each.dims for each in data.dataset.data_vars.values()), key=len, default=())
-
-
 def sample_dims_like(x: xr.Dataset, x_dims: Dims, y: Data) -> Dims:
     """The dimensions of `y` that go with these of `x`."""
-    dims = _dims_of(y)
+    dims = y.dims
     if y.plain and not y.dataset.coords.keys() - {"feature"}:
         return dims[: len(x_dims)]
     if set(x_dims) <= set(dims):
@@ -149,7 +145,7 @@ def own_name(name: str, y: LabelledMatrix) -> str:
 def paired(x: Data, y: Data, options: FitOptions) -> tuple[Data, FitOptions, LabelledMatrix]:
     """`x` and its options, and `y` as a matrix, with just the samples that both have."""
     if options.sample_dims:  # A table's samples may be named by a label, such as "time".
-        own = named_dims(options.sample_dims, _dims_of(x), "sample_dims", x.dataset.coords)
+        own = named_dims(options.sample_dims, x.dims, "sample_dims", x.dataset.coords)
         options = options.model_copy(update={"sample_dims": own})
     space, ours, theirs = find_space(x, options), x.dataset, y.dataset
     if options.sample_weights is not None:

@@ -15,7 +15,7 @@ from streampca.io.location import Location
 from streampca.io.publish.output import Output
 from streampca.io.raw import RawArray
 from streampca.io.readers.nifti import AFFINE, SPACE
-from streampca.io.writers.raw_files import in_usual_type, only_array, raw_output
+from streampca.io.writers.raw_files import array_to_write, in_usual_type, raw_output
 from streampca.kernels.buffers import Array
 
 _LONGEST_AXIS = 2**15 - 1
@@ -52,7 +52,7 @@ def _header(array: xr.DataArray, dtype: np.dtype) -> bytes:
 
 def nifti_output(dataset: xr.Dataset, location: Location) -> Output:
     require_extra("nifti", location.suffix)
-    array = only_array(dataset, location)
+    array = array_to_write(dataset, location)
     if AFFINE in array.coords:  # A single slice keeps its place.
         array = array.expand_dims([d for d in SPACE if d in array.coords and d not in array.dims])
         array = array.transpose(*(dim for dim in SPACE if dim in array.dims), ...)

@@ -22,7 +22,7 @@ _SHORT_RUN = 1024
 """Bytes. Blocks that would be written in shorter pieces go through a file in their own order."""
 
 
-def only_array(dataset: xr.Dataset, location: Location) -> xr.DataArray:
+def array_to_write(dataset: xr.Dataset, location: Location) -> xr.DataArray:
     if len(dataset.data_vars) != 1:
         raise OptionError(
             f"A {location.suffix} file holds one array, not {len(dataset.data_vars)}. Use .nc."

@@ -12,7 +12,7 @@ from rasterio import Affine
 from streampca.errors import OptionError
 from streampca.io.contents import WRITTEN_NODATA
 from streampca.io.location import Location
-from streampca.io.writers.raw_files import only_array
+from streampca.io.writers.raw_files import array_to_write
 from streampca.kernels.buffers import Array
 from streampca.layout.geography import is_longitude, is_projection, map_dims
 
@@ -29,7 +29,7 @@ def _as_bands(dataset: xr.Dataset, location: Location) -> xr.DataArray:
         array = maps.to_dataarray("band")
         array.encoding = next(iter(maps.data_vars.values())).encoding
     else:
-        array = only_array(dataset, location)
+        array = array_to_write(dataset, location)
     named = tuple(dim for dim in ("y", "x") if dim in array.dims)
     plane = map_dims(array) or (named if len(named) == 2 else array.dims[:2])
     others = [dim for dim in array.dims if dim not in plane]

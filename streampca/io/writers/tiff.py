@@ -16,7 +16,7 @@ from streampca.io.location import Location
 from streampca.io.publish.output import Output
 from streampca.io.readers.tiff import AXES, CALIBRATION, NODATA_TAG
 from streampca.io.writers.raster import geotiff_output, is_raster
-from streampca.io.writers.raw_files import in_usual_type, only_array, raw_output
+from streampca.io.writers.raw_files import array_to_write, in_usual_type, raw_output
 
 _LETTERS = {name: letter for letter, name in AXES.items()} | {"component": "C"}
 _IMAGEJ_AXES, _IMAGEJ_TYPES = "TZCYXS", ("uint8", "uint16", "float32")
@@ -77,7 +77,7 @@ def tiff_output(dataset: xr.Dataset, location: Location) -> Output:
     if is_raster(dataset):
         return geotiff_output(dataset, location)
     require_extra("tiff", "A stack in a .tif")
-    array = _in_page_order(only_array(dataset, location))
+    array = _in_page_order(array_to_write(dataset, location))
     if array.ndim < 2:
         raise OptionError("A TIFF file holds images, of two dimensions or more. Use .npy or .zarr.")
     values = in_usual_type(array)
